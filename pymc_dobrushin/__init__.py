@@ -1,0 +1,1 @@
+"""A compiled Gibbs sampler for PyMC, with proved error bounds on posterior means."""
