@@ -1,0 +1,1 @@
+"""One driver for each contestant: `(case, seconds) -> Run`, with one chain."""
