@@ -1,0 +1,1 @@
+"""Whole models with independent answers. `python -m validation --help` says how to run them."""
