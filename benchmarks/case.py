@@ -45,8 +45,9 @@ class Case:
     peers: dict[str, float]
     target: float = 2
     target_peer: str | None = None  # None is whichever peer is best.
-    marginal: Callable[[], Workload] | None = None  # For NUTS, with the discrete variables summed out.
-    adaptation: str = "diag"  # nutpie's mass matrix.
+    marginal: Callable[[], Workload] | None = (
+        None  # For NUTS, with discrete variables summed out or sparsity spelled out.
+    )
     jags: Jags | None = None
     markov_field: Callable[[pm.Model], MarkovField] | None = None
 

@@ -24,7 +24,14 @@ from benchmarks.samplers.pymc_steps import run_pymc
 from benchmarks.scoring import NO_FORM, Score, disagreement, score
 
 CASES = WORKLOADS | HELD_OUT
-PEERS = {"pymc": run_pymc, "jags": run_jags, "nutpie": run_nutpie, "thrml": run_thrml, "dwave": run_dwave}
+PEERS = {
+    "pymc": run_pymc,
+    "jags": run_jags,
+    "nutpie": run_nutpie,
+    "nutpie-low-rank": partial(run_nutpie, adaptation="low_rank"),
+    "thrml": run_thrml,
+    "dwave": run_dwave,
+}
 CONTESTANTS = PEERS | {driver: partial(run_gibbs, driver=driver) for driver in DRIVERS}
 HEADER = [
     *("Model", "Sampler", "Set-up (s)", "Sweep (us)", "Speed", "Unit", "Least ESS", "Peak (MB)"),

@@ -178,7 +178,7 @@ HELD_OUT = {
     "change_point": Case(
         change_point, {"nutpie": 1}, marginal=partial(change_point, marginal=True), jags=Jags(CHANGE_POINT)
     ),
-    "robust": Case(robust, {"nutpie": 1}, adaptation="low_rank"),
+    "robust": Case(robust, {"nutpie-low-rank": 1}),
     "disease_map": Case(disease_map, {"nutpie": 1}, marginal=partial(disease_map, by_edges=True)),
     "rasch": Case(rasch, {"nutpie": 1}, jags=Jags(RASCH, glm=True)),
     "latent_class": Case(

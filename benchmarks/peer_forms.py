@@ -120,7 +120,7 @@ WORKLOADS = {
     "potts": Case(workloads.potts, {"thrml": 1}, 5, "thrml", markov_field=potts_field),
     "mixture": Case(
         workloads.mixture,
-        {"nutpie": 2},
+        {"nutpie": 2, "nutpie-low-rank": 1},
         5,
         "nutpie",
         marginal=partial(workloads.mixture, marginal=True),
@@ -135,7 +135,7 @@ WORKLOADS = {
     ),
     "nmixture": Case(
         workloads.nmixture,
-        {"jags": 8, "nutpie": 1},
+        {"jags": 8, "nutpie-low-rank": 1},
         20,
         "jags",
         marginal=nmixture_marginal,

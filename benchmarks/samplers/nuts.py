@@ -6,7 +6,7 @@ from benchmarks.case import Case, NoForm, Run, most_draws
 from benchmarks.harness import fill
 
 
-def run_nutpie(case: Case, seconds: float) -> Run:
+def run_nutpie(case: Case, seconds: float, adaptation: str = "diag") -> Run:
     import nutpie
 
     model, names = (case.marginal or case.build)()
@@ -24,7 +24,7 @@ def run_nutpie(case: Case, seconds: float) -> Run:
             chains=1,
             cores=1,
             seed=1,
-            adaptation=case.adaptation,
+            adaptation=adaptation,
             progress_bar=False,
         )
         elapsed = perf_counter() - start
