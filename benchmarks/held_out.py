@@ -174,7 +174,7 @@ CROSSED = """
 """
 
 HELD_OUT = {
-    "failure_rates": Case(failure_rates, {"nutpie": 1}, jags=Jags(FAILURE_RATES)),
+    "failure_rates": Case(failure_rates, {"nutpie-low-rank": 1}, jags=Jags(FAILURE_RATES)),
     "change_point": Case(
         change_point, {"nutpie": 1}, marginal=partial(change_point, marginal=True), jags=Jags(CHANGE_POINT)
     ),
