@@ -28,8 +28,8 @@ Build = Callable[[], Workload]
 class DoNothing(BlockedStep):
     """A step that leaves only the cost of `pm.sample` itself."""
 
-    def __init__(self, vars, **_) -> None:
-        self.vars = vars
+    def __init__(self) -> None:
+        self.vars = pm.modelcontext(None).value_vars
 
     def step(self, point):
         return point, []
