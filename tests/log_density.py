@@ -34,7 +34,10 @@ STABLE = Mode("py", "fast_run").excluding("fusion", "inplace", "cxx_only", "Blas
 @contextmanager
 def interpreted():
     """Keep inner graphs and constant folding away from the compilers too."""
-    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""), np.errstate(all="ignore"):
+    with (
+        pytensor.config.change_flags(mode="FAST_COMPILE", cxx="", traceback__limit=0),
+        np.errstate(all="ignore"),
+    ):
         yield
 
 

@@ -11,14 +11,14 @@ import numpy as np
 import pymc as pm
 from rich.console import Console
 from rich.markup import escape
-from rich.table import Table
+from rich.table import Column, Table
 
 import validation.models  # noqa: F401
 from validation.case import CASES, Case, build, data_sets
 from validation.moments import effective_size, worst_z
 
 CHAINS = 4
-# A full run makes about 2,500 comparisons, and those of second moments are skewed.
+# A full run makes about 1,400 comparisons, and those of second moments are skewed.
 Z_LIMIT = 5.0
 # With fewer effective draws a standard error is too loose, and too large, for agreement to mean much.
 LEAST_ESS = 100
@@ -101,7 +101,13 @@ def main() -> int:
     logging.getLogger("pymc").setLevel(logging.ERROR)
     console, progress = Console(), Console(stderr=True, soft_wrap=True)
     names = [name for name in options.names or CASES if options.data or not data_sets(name)]
-    table = Table("model", "z mean", "z var", "worst", "ESS/draw", "compiled", "exact", "verdict")
+    table = Table(
+        Column("model", no_wrap=True),
+        *("z mean", "z var", "worst", "ESS/draw", "compiled", "exact"),
+        Column("verdict", overflow="fold"),
+        box=None,
+        padding=(0, 1, 0, 0),
+    )
     agreeing: list[Result] = []
     failures = 0
     for name in names:

@@ -33,7 +33,11 @@ def weighted(log_weight: np.ndarray, **variables: np.ndarray | Moments) -> Answe
     for name, given in variables.items():
         given = given if isinstance(given, Moments) else Moments(given, 0.0)
         mean = np.tensordot(weight, given.mean, 1)
-        answer[name] = Moments(mean, np.tensordot(weight, (given.mean - mean) ** 2 + given.variance, 1))
+        squares = (given.mean - mean) ** 2 + given.variance
+        variance = np.tensordot(weight, squares, 1)
+        # Exact for values; for conditional moments, a lower bound.
+        square_sd = np.sqrt(np.tensordot(weight, (squares - variance) ** 2, 1))
+        answer[name] = Moments(mean, variance, square_sd=square_sd)
     return answer
 
 

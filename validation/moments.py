@@ -10,12 +10,16 @@ from numpy.typing import ArrayLike
 
 @dataclass(frozen=True)
 class Moments:
-    """One variable's mean and variance, with their standard errors where they come from draws."""
+    """One variable's mean and variance, with their standard errors where they come from draws.
+
+    `square_sd` is the sd of the squared deviations, where known: draws that miss a far tail understate it.
+    """
 
     mean: ArrayLike
     variance: ArrayLike
     mean_error: ArrayLike = 0.0
     variance_error: ArrayLike = 0.0
+    square_sd: ArrayLike = 0.0
 
 
 Answer = dict[str, Moments]
@@ -52,7 +56,7 @@ def mean_z(draws: np.ndarray, mean: ArrayLike, error: ArrayLike = 0.0, sd: Array
 def worst_z(draws: np.ndarray, known: Moments) -> tuple[float, float]:
     """The largest |z| among a variable's means, and among its second moments about the known mean."""
     first = mean_z(draws, known.mean, known.mean_error, np.sqrt(known.variance))
-    second = mean_z((draws - known.mean) ** 2, known.variance, known.variance_error)
+    second = mean_z((draws - known.mean) ** 2, known.variance, known.variance_error, known.square_sd)
     # A two-valued site's mean fixes its variance, and a rare value leaves the second test no scale.
     is_extreme = (draws == draws.min(axis=(0, 1))) | (draws == draws.max(axis=(0, 1)))
     second = np.where(is_extreme.all(axis=(0, 1)), 0, second)

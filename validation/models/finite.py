@@ -67,7 +67,7 @@ def boltzmann_machine():
     bias = rng.normal(size=10)
     with pm.Model() as model:
         s = pm.Bernoulli("s", logit_p=bias)
-        pm.Potential("energy", pm.Deterministic("quadratic", s @ coupling @ s))
+        pm.Deterministic("quadratic", pm.Potential("energy", s @ coupling @ s))
 
     def answer():
         s = states([0, 1], 10)

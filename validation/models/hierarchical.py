@@ -90,16 +90,18 @@ def rats(rats_data):
         alpha = pm.Normal("alpha", pm.Normal("alpha_c", 0, tau=1e-6), tau=tau_alpha, shape=30)
         beta = pm.Normal("beta", pm.Normal("beta_c", 0, tau=1e-6), tau=tau_beta, shape=30)
         pm.Normal("y", alpha[rat] + beta[rat] * age, tau=tau, observed=y)
+        # The variance of tau_beta itself owes much to a tail that a chain meets once in a million draws.
+        pm.Deterministic("sigma_beta", tau_beta**-0.5)
 
     def answer():
-        taus = np.exp(grid(midpoints(-7.2, -3.8, 16), midpoints(-0.7, 4.5, 22), midpoints(-4.5, -2.8, 14)))
+        taus = np.exp(grid(midpoints(-7.2, -3.8, 16), midpoints(-0.7, 9, 40), midpoints(-4.5, -2.8, 14)))
         sd, member = taus**-0.5, np.eye(30)[rat]
         design = np.c_[np.zeros((len(y), 2)), member, member * age[:, None]]
         evidence, b = _centred(design, y, sd[2], [1000.0, 1000], [(30, 0, sd[0]), (30, 1, sd[1])])
         where = {"alpha_c": 0, "beta_c": 1, "alpha": slice(2, 32), "beta": slice(32, None)}
         effects = {name: part(b, index) for name, index in where.items()}
         log_weight = evidence + 0.001 * (np.log(taus) - taus).sum(0)
-        return weighted(log_weight, tau_alpha=taus[0], tau_beta=taus[1], tau=taus[2], **effects)
+        return weighted(log_weight, tau_alpha=taus[0], sigma_beta=sd[1], tau=taus[2], **effects)
 
     return Case(model, answer)
 
