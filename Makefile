@@ -19,5 +19,5 @@ $(BIN)/uv:
 	$(BIN)/pip install -q uv
 
 .venv/has-%: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install -q --python $(BIN)/python -e ".[$*]"
+	$(BIN)/uv pip install -q --compile-bytecode --python $(BIN)/python -e ".[$*]"
 	touch $@

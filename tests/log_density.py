@@ -101,6 +101,15 @@ class LogDensity:
             zip(self.names, self._backward(*(point[name] for name in self._point_names)), strict=True)
         )
 
+    def log_jacobian(self, names):
+        """A function of a point: the log Jacobian of the named variables' transforms."""
+        model, terms = self.model, [pt.zeros(())]
+        for rv in map(model.__getitem__, names):
+            term = model.rvs_to_transforms[rv].log_jac_det(model.rvs_to_values[rv], *rv.owner.inputs)
+            terms.append(_tensor(term).sum())
+        function = interpret(model.value_vars, model.replace_rvs_by_values([pt.sum(terms)])[0])
+        return lambda point: float(function(*(point[value.name] for value in model.value_vars)))
+
     def start(self):
         """PyMC's initial state."""
         model = self.model

@@ -1,0 +1,79 @@
+"""Turn PyMC's parameter checks into conditions, without those that hold by construction."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from pytensor.tensor.basic import MakeVector, ScalarFromTensor
+from pytensor.tensor.math import All
+
+from pymc_dobrushin.graph import tensors
+from pymc_dobrushin.graph.evaluate import Values, evaluate
+from pymc_dobrushin.graph.expr import ONE, Expr, call, truth
+from pymc_dobrushin.graph.nodes import walk
+from pymc_dobrushin.graph.sources import Variable
+from pymc_dobrushin.graph.tensors import Tensor
+
+
+def conjuncts(condition: Any) -> Iterator[Any]:
+    """The elementwise conditions that a check joins with `all`."""
+    op = condition.owner and condition.owner.op
+    if isinstance(op, MakeVector | ScalarFromTensor | All):
+        for part in condition.owner.inputs:
+            yield from conjuncts(part)
+    else:
+        yield condition
+
+
+def _random_value(variable: Variable, rng: np.random.Generator) -> np.ndarray:
+    lo, hi = variable.facts.lo, variable.facts.hi
+    if np.isinf(lo):
+        lo = min(hi, 1) - 2
+    if np.isinf(hi):
+        hi = max(lo, 0) + (20 if variable.discrete else 2)
+    value = (
+        np.floor(rng.uniform(lo, hi + 1, variable.size))
+        if variable.discrete
+        else rng.uniform(lo, hi, variable.size)
+    )
+    if variable.simplex:
+        by_row = value.reshape(-1, variable.shape[-1])
+        by_row /= by_row.sum(-1, keepdims=True)
+    return value
+
+
+def _is_identity(condition: Tensor) -> bool:
+    """Whether a check such as `isclose(sum(p), 1)` holds at random states, hence by construction."""
+    tests = [
+        node
+        for node in walk([condition.expr])
+        if node.op == "le" and node.args[1].is_const and 0 < node.args[1].hi < 1e-4
+    ]
+    if not tests:
+        return False
+    variables = sorted(
+        (s for s in condition.expr.upstream if isinstance(s, Variable)), key=lambda v: v.serial
+    )
+    rng = np.random.default_rng(0)
+    is_discrete = any(variable.discrete for variable in variables)
+    for _ in range(max(2, 64 // condition.size) if is_discrete else 2):
+        values = Values({variable: _random_value(variable, rng) for variable in variables})
+        if any(np.any(evaluate(gap, values) > limit.data) for gap, limit in (test.args for test in tests)):
+            return False
+    return True
+
+
+def all_hold(conditions: list[Tensor]) -> Expr:
+    remaining = [c for c in conditions if c.size and not c.expr.equals(1)]
+    identities = [c for c in remaining if _is_identity(c)]
+    result = ONE
+    for condition in remaining:
+        # Weights that are not negative and sum to one need no check against one.
+        if condition in identities or (
+            identities and condition.expr.op == "le" and condition.expr.args[1] is ONE
+        ):
+            continue
+        result = call(
+            "and", result, tensors.reduce("min", Tensor(truth(condition.expr), condition.shape), None).expr
+        )
+    return result

@@ -1,0 +1,80 @@
+"""Exact draws of integers whose range is large, unbounded, or set by other sites.
+
+Argument 14 says whether the log weights are known to be concave.
+"""
+
+import math
+from typing import Any
+
+from pymc_dobrushin.backend.maths import INF, exp, maximum, minimum
+from pymc_dobrushin.backend.native import floats, helper, inlined, invoke
+from pymc_dobrushin.backend.random import exponential, uniform
+from pymc_dobrushin.kernels.common import IMPOSSIBLE, UNDEFINED
+from pymc_dobrushin.kernels.density import failed, log_density, over_sites
+from pymc_dobrushin.kernels.inversion import invert
+
+_TOO_NARROW = -1
+
+
+@inlined
+def _tail(is_open: bool, edge: float, inner: float, top: float) -> float:
+    """The mass of the geometric tail that bounds a concave sequence beyond its edge."""
+    if not is_open or edge == -INF:
+        return 0.0
+    ratio = exp(edge - inner)
+    return exp(edge - top) * ratio / (1.0 - ratio) if ratio < 1.0 else INF
+
+
+@helper
+def _from_window(
+    a: Any, site: int, stream: Any, lower: float, upper: float, first: float, count: int
+) -> tuple[int, float]:
+    """Enumerate a window of values, and reach those outside it by rejection."""
+    points, f = floats(a[7]), floats(a[8])
+    while True:
+        for k in range(count):
+            points[k] = first + k
+        invoke(a[6], site, count)
+        top, total, last = -INF, 0.0, first + count - 1
+        for k in range(count):
+            top = maximum(f[k], top)
+        for k in range(count):
+            points[k] = exp(f[k] - top)
+        for k in range(count):
+            total += points[k]
+        if total != total:
+            return failed(IMPOSSIBLE if top == -INF and f[0] == top else UNDEFINED)
+        below, above = (
+            _tail(first > lower, f[0], f[1], top),
+            _tail(last < upper, f[count - 1], f[count - 2], top),
+        )
+        if not below + above < 0.5 * total:
+            return failed(_TOO_NARROW)
+        pick = (below + total + above) * uniform(stream)
+        if pick <= total:
+            k = 0
+            while k < count - 1 and pick > points[k]:
+                pick, k = pick - points[k], k + 1
+            return 0, first + k
+        is_below = pick <= total + below
+        edge, slope = (f[0], f[0] - f[1]) if is_below else (f[count - 1], f[count - 1] - f[count - 2])
+        steps = 1.0 + math.floor(exponential(stream) / -slope)
+        t = first - steps if is_below else last + steps
+        if lower <= t <= upper and log_density(a, site, t) > edge + slope * steps - exponential(stream):
+            return 0, t
+
+
+@helper
+def _draw(a: Any, site: int, stream: Any, lower: float, upper: float, start: float) -> tuple[int, float]:
+    values = upper - lower + 1.0
+    for width in (8.0, 32.0, 128.0) if a[14] else (float(a[9]), 0.0, 0.0):
+        if a[14] or values <= width:
+            count = minimum(width, values)
+            first = minimum(maximum(start - count // 2.0, lower), upper - count + 1.0)
+            flaw, t = _from_window(a, site, stream, lower, upper, first, int(count))
+            if flaw != _TOO_NARROW:
+                return flaw, t
+    return invert(a, site, stream, lower, upper, start, start == start)
+
+
+draw_integer = over_sites(_draw, is_continuous=False)

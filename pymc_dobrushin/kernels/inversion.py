@@ -1,0 +1,160 @@
+"""Draws from any density on the line or the integers, by inverting a tabulated envelope.
+
+The table is refined wherever it has mass or a peak, and extended until its tails vanish. A draw from
+the envelope is then accepted or rejected against the density itself, so the table's coarseness
+leaves no error. What is assumed is that no peak hides between knots without bending their heights.
+
+Argument 13 is working memory for three arrays of `KNOTS` floats.
+"""
+
+import math
+from typing import Any
+
+from pymc_dobrushin.backend.maths import INF, exp, maximum, minimum
+from pymc_dobrushin.backend.native import floats, helper, inlined, invoke, shifted
+from pymc_dobrushin.backend.random import exponential, uniform
+from pymc_dobrushin.kernels.common import HUGE, IMPOSSIBLE, IMPROPER, UNDEFINED, UNRESOLVED
+from pymc_dobrushin.kernels.density import LOG, failed, is_overflow, log_density, over_sites
+
+KNOTS = 4096
+_MARGIN = 0.15
+
+
+@helper
+def _add_knots(a: Any, site: int, n: int, count: int, lower: float, upper: float, whole: bool) -> int:
+    """Evaluate the first `count` points and merge the new ones into the n knots."""
+    x, f, points, results = floats(a[13]), shifted(floats(a[13]), KNOTS), floats(a[7]), floats(a[8])
+    kept = 0
+    for i in range(count):
+        t = minimum(maximum(math.floor(points[i]) if whole else points[i], lower), upper)
+        place = kept
+        while place > 0 and points[place - 1] > t:
+            place -= 1
+        if place == 0 or points[place - 1] != t:
+            for j in range(kept, place, -1):
+                points[j] = points[j - 1]
+            points[place] = t
+            kept += 1
+    invoke(a[6], site, kept)
+    old, new = n - 1, kept - 1
+    for place in range(n + kept - 1, -1, -1):
+        if new < 0:
+            break
+        if old >= 0 and x[old] > points[new]:
+            x[place], f[place] = x[old], f[old]
+            old -= 1
+        else:
+            x[place], f[place] = points[new], results[new]
+            new -= 1
+    distinct = 1
+    for i in range(1, n + kept):
+        x[distinct], f[distinct] = x[i], f[i]
+        distinct += x[i] > x[distinct - 1]
+    return distinct
+
+
+@inlined
+def _ceiling(x: Any, f: Any, n: int, i: int, whole: bool) -> float:
+    """A bound on the cell after knot i if the density there is monotone, or concave in its logarithm."""
+    if i == n - 1 or (whole and x[i + 1] - x[i] == 1.0):
+        return f[i] if whole else -INF
+    width = x[i + 1] - x[i]
+    from_left = f[i] + (f[i] - f[i - 1]) * width / (x[i] - x[i - 1]) if i > 0 else INF
+    from_right = f[i + 1] + (f[i + 1] - f[i + 2]) * width / (x[i + 2] - x[i + 1]) if i < n - 2 else INF
+    ends, peak = maximum(f[i], f[i + 1]), minimum(from_left, from_right)
+    return maximum(peak if peak < INF else ends + 3.0, ends) + _MARGIN
+
+
+@inlined
+def _first_points(points: Any, lower: float, upper: float, start: float, whole: bool) -> int:
+    count, unit = 1, 1.0 if whole else 1 / 16
+    points[0] = start
+    for k in range(5):
+        for side in (-1.0, 1.0):
+            points[count] = start + side * unit * 4.0**k * maximum(1.0, 1e-13 * abs(start))
+            points[count + 1] = side * 2.0 ** (k - 1)
+            count += 2
+    for k in range(65 if whole else 17):
+        if upper - lower < INF:
+            points[count] = lower + (upper - lower) * k / (64 if whole else 16)
+        else:
+            points[count] = (lower + k if whole else lower) if lower > -INF else 0.0
+        count += 1
+    points[count] = upper if upper < INF else start
+    return count + 1
+
+
+@helper
+def invert(
+    a: Any, site: int, stream: Any, lower: float, upper: float, start: float, whole: bool
+) -> tuple[int, float]:
+    x, points = floats(a[13]), floats(a[7])
+    f, mass = shifted(x, KNOTS), shifted(x, 2 * KNOTS)
+    if not whole:
+        nudge = 1e-13 * minimum(upper - lower, 1.0 + abs(start))
+        lower, upper = lower + nudge, upper - nudge
+    n, count = 0, _first_points(points, lower, upper, start, whole)
+    for _ in range(2000):
+        if n + count > KNOTS:
+            break
+        n = _add_knots(a, site, n, count, lower, upper, whole)
+        top, best = -INF, start
+        for i in range(n):
+            if f[i] > top:
+                top, best = f[i], x[i]
+        if not abs(top) < INF:
+            return failed(IMPROPER if top > 0.0 else IMPOSSIBLE if f[0] == top else UNDEFINED)
+        for i in range(n):
+            if f[i] != f[i]:
+                if not is_overflow(a, site, best, x[i], top):
+                    return failed(IMPROPER if a[10] == LOG and x[i] > 300.0 else UNDEFINED)
+                f[i] = -INF
+        floor, total = 0.0, 0.0
+        for i in range(n):
+            width = x[i + 1] - x[i] if i < n - 1 else 1.0
+            mass[i] = width * exp(minimum(_ceiling(x, f, n, i, whole) - top, 50.0))
+            total += mass[i]
+            floor += width * exp(minimum(f[i], f[i + 1]) - top) if i < n - 1 else 0.0
+        count = 0
+        for end, inner, bound in ((0, min(1, n - 1), lower), (n - 1, max(n - 2, 0), upper)):
+            span = x[end] - x[inner]
+            if x[end] != bound and (f[end] > f[inner] or abs(span) * exp(f[end] - top) > 1e-17 * floor):
+                if abs(x[end]) > (2.0**52 if whole else 1e-10 * HUGE):
+                    if f[end] + math.log(abs(x[end])) > top - 10.0:
+                        return failed(IMPROPER)
+                    continue
+                for k in range(1, 4):
+                    points[count] = x[end] + span * 3.0**k
+                    count += 1
+        for i in range(n - 1):
+            middle = 0.5 * (x[i] + x[i + 1])
+            if x[i] < (math.floor(middle) if whole else middle) < x[i + 1] and count < KNOTS // 4:
+                k = i + (f[i + 1] > f[i])
+                is_peak = (k == 0 or f[k] > f[k - 1]) and (k == n - 1 or f[k] > f[k + 1])
+                gap = abs(f[i + 1] - f[i])
+                is_unresolved = is_peak and gap > 0.5 and f[k] > top - 50.0 and x[i + 1] - x[i] > 1e-9 * floor
+                is_loose = _ceiling(x, f, n, i, whole) - minimum(f[i], f[i + 1]) > 1.0
+                if is_unresolved or mass[i] > (0.05 if is_loose else 0.3) * floor + 1e-3 * total:
+                    points[count] = middle
+                    count += 1
+        # Rejections add knots, so that a loose envelope tightens.
+        while count == 0:
+            pick, i = total * uniform(stream), 0
+            while i < n - 1 and pick > mass[i]:
+                pick, i = pick - mass[i], i + 1
+            t = x[i] + (x[i + 1] - x[i]) * uniform(stream) if i < n - 1 else x[i]
+            t = math.floor(t) if whole else t
+            excess = log_density(a, site, t) - _ceiling(x, f, n, i, whole)
+            if -exponential(stream) < excess <= 1e-9 * (1.0 + abs(top)):
+                return 0, t
+            if not -2.0 < excess <= 0.0:
+                points[0], count = t, 1
+    return failed(UNRESOLVED)
+
+
+@helper
+def _draw(a: Any, site: int, stream: Any, lower: float, upper: float, start: float) -> tuple[int, float]:
+    return invert(a, site, stream, lower, upper, start, start != start)
+
+
+draw_by_inversion = over_sites(_draw)

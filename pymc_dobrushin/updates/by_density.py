@@ -1,0 +1,186 @@
+"""Updates that evaluate the log conditional: adaptive rejection, inversion, slices, and wide integers."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pymc_dobrushin.backend.density import Terms, density_kernel
+from pymc_dobrushin.backend.program import Call, Stage, buffer
+from pymc_dobrushin.graph import algebra, rows
+from pymc_dobrushin.graph.evaluate import Values, evaluate
+from pymc_dobrushin.graph.expr import ZERO, Expr, at, call, coefficient_of, read, symbol, total, where
+from pymc_dobrushin.graph.focus import Edges
+from pymc_dobrushin.graph.nodes import Source
+from pymc_dobrushin.kernels.density import LINEAR, LOG, LOGIT
+from pymc_dobrushin.kernels.inversion import KNOTS
+from pymc_dobrushin.updates.conditional import Conditional, rows_of
+from pymc_dobrushin.updates.tables import Column, tabulate
+from pymc_dobrushin.updates.update import DoesNotFit, Update
+
+# Inversion takes some eight times the evaluations of a slice update, so it is the default only up
+# to this many terms that do not reduce to sufficient statistics.
+MAX_INVERTED_TERMS = 600
+MAX_ENUMERATED = 2**21
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A map from the line onto a site's range: `value` and its log derivative, in the symbol `x`."""
+
+    code: int
+    value: Expr
+    log_jacobian: Expr = ZERO
+
+
+def scales(site: Conditional) -> list[Scale]:
+    """The site's own scale, and one without bounds if it has any."""
+    lo, hi, t = site.x.lo, site.x.hi, symbol()
+    found = [Scale(LINEAR, site.x)]
+    if np.isfinite(lo) and np.isfinite(hi):
+        found.append(Scale(LOGIT, call("sigmoid", t) * (hi - lo) + lo, t - 2 * call("softplus", t)))
+    elif np.isfinite(lo):
+        found.append(Scale(LOG, call("exp", t) + lo, t))
+    return found
+
+
+@dataclass(frozen=True)
+class Density:
+    """After `stages` have run for a site's class, `kernel` gives its log conditional, up to a constant."""
+
+    table: Source
+    stride: int
+    stages: list[Stage]
+    kernel: Call
+    points: Source
+    results: Source
+
+
+def _from_statistics(site: Conditional, table: Source, scale: Scale) -> Expr:
+    """The part of the log conditional that the table's rows, from the fourth on, give."""
+    row = [read(table, k * (site.size + 1) + np.arange(site.size)) for k in range(2, 3 + len(site.bases))]
+    current, statistics, value = row[0], dict(zip(site.bases, row[1:], strict=True)), scale.value
+    parts = [scale.log_jacobian]
+    if site.x in statistics and site.x**2 in statistics:
+        # Relative to the present value, so that a mean far from zero cancels before it is squared.
+        parts.append(
+            (value - current) * (statistics.pop(site.x) + statistics.pop(site.x**2) * (value + current))
+        )
+    for basis, statistic in statistics.items():
+        term = statistic * at(at(basis, value), current, algebra.CURRENT.data[0])
+        parts.append(where(call("eq", statistic, 0), ZERO, term))
+    return total(parts)
+
+
+def density(
+    site: Conditional, scale: Scale, capacity: int, derivatives: int = 0, residual: Any = None
+) -> Density:
+    """The log conditional on a scale, at up to `capacity` points a call. `residual` is on that scale."""
+    columns = [*site.bounds, Column(initial=site.move.current), *map(site.coefficient, site.bases)]
+    table = site.table(len(columns))
+
+    def with_derivatives(expr: Expr) -> list[Expr]:
+        found = [expr]
+        for _ in range(derivatives):
+            found.append(algebra.derivative(found[-1], kinks=True))
+        return found
+
+    if residual is None:
+        residual = [replace(edges, expr=at(edges.expr, scale.value)) for edges in site.residual]
+    merged: dict[tuple[Expr, int], Edges] = {}
+    for edges in residual:
+        key = site.focus.site_of(edges), edges.size
+        merged[key] = replace(edges, expr=edges.expr + merged[key].expr) if key in merged else edges
+    terms = [Terms(with_derivatives(edges.expr), edges.site) for edges in merged.values()]
+    terms += [Terms([at(edges.expr, scale.value)], edges.site, "veto") for edges in site.vetoes]
+    points, results = buffer(capacity), buffer(capacity * (derivatives + 1))
+    per_site = with_derivatives(_from_statistics(site, table, scale))
+    kernel = density_kernel(per_site, terms, site.size, points, results)
+    return Density(
+        table, site.size + 1, tabulate(site.focus, site.classes, table, columns), kernel, points, results
+    )
+
+
+def _update(site: Conditional, name: str, kernel: str, scale: Scale, found: Density, *extra: Any) -> Update:
+    arguments = found.kernel, found.points, found.results, found.points.size, scale.code, site.x.lo, site.x.hi
+    draw = site.draw(kernel, found.table, *arguments, *extra)
+    return site.update(name, [*found.stages, draw], exact=name != "slice")
+
+
+def _concave(site: Conditional, edges: Edges, scale: Scale) -> Edges | None:
+    expr = algebra.by_cases(at(edges.expr, scale.value), site.curvature.is_concave)
+    return None if expr is None else replace(edges, expr=expr)
+
+
+def adaptive_rejection(site: Conditional) -> Update:
+    for scale in [] if site.vetoes else scales(site):
+        if all(_concave(site, edges, scale) for edges in site.terms):
+            try:
+                found = density(
+                    site, scale, 1, 2, [_concave(site, edges, scale) or edges for edges in site.residual]
+                )
+            except algebra.NotSmooth:
+                continue
+            return _update(site, "adaptive rejection", "adaptive_rejection.draw_log_concave", scale, found)
+    raise DoesNotFit("not provably log-concave")
+
+
+def inversion(site: Conditional, always: bool = False) -> Update:
+    if not always and rows_of(site.residual) > MAX_INVERTED_TERMS:
+        raise DoesNotFit(
+            f"{rows_of(site.residual):,} terms have no sufficient statistics; exact=True inverts anyway"
+        )
+    if not always and any(e.expr.op == "call" for e in site.residual):
+        raise DoesNotFit("PyTensor evaluates its density")
+    scale = scales(site)[-1]
+    return _update(
+        site,
+        "inversion",
+        "inversion.draw_by_inversion",
+        scale,
+        density(site, scale, KNOTS),
+        buffer(3 * KNOTS),
+    )
+
+
+def slice_sampling(site: Conditional) -> Update:
+    scale = scales(site)[-1]
+    return _update(site, "slice", "slice.draw_by_slice", scale, density(site, scale, 1))
+
+
+def _is_concave_on_integers(site: Conditional) -> bool:
+    """Also sees that `sum c gammaln(x + a)` is concave if, by rising a, no partial sum of c is positive."""
+    shifts = []
+    for edges in site.terms:
+        scale, term = coefficient_of(edges.expr)
+        line = algebra.line(term.args[0]) if term.op == "gammaln" and edges.owner is None else None
+        if line and line[0].equals(1) and not line[1].sources:
+            shift = np.broadcast_to(evaluate(line[1], Values()), edges.size)
+            shifts.append((edges.site, shift, rows.column(scale, edges.size)))
+        elif not _concave(site, edges, Scale(LINEAR, site.x)):
+            return False
+    if not shifts:
+        return True
+    owner, shift, weight = map(np.concatenate, zip(*shifts, strict=True))
+    order = np.lexsort((weight, shift, owner))
+    running = np.cumsum(weight[order])
+    first = np.arange(len(order)) - rows.occurrence(owner[order])
+    is_defined = (site.move.lower[owner] + shift > 0).all()
+    return bool(is_defined and (running - (running - weight[order])[first] <= 1e-9).all())
+
+
+def integer(site: Conditional) -> Update:
+    is_concave = not site.vetoes and _is_concave_on_integers(site)
+    count = site.x.hi - site.x.lo + 1
+    capacity = int(count) if KNOTS < count <= MAX_ENUMERATED and not is_concave else KNOTS
+    scale = Scale(LINEAR, site.x)
+    name = "adaptive rejection" if is_concave else "enumeration" if count <= capacity else "inversion"
+    return _update(
+        site,
+        name,
+        "integer.draw_integer",
+        scale,
+        density(site, scale, capacity),
+        buffer(3 * KNOTS),
+        is_concave,
+    )

@@ -1,0 +1,125 @@
+"""Sites with few values: weigh each one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_dobrushin.backend.loops import Alternatives, Store, row_loop
+from pymc_dobrushin.backend.program import Stage, library
+from pymc_dobrushin.graph import algebra, rows
+from pymc_dobrushin.graph.evaluate import Values, evaluate
+from pymc_dobrushin.graph.expr import ONE, ZERO, Expr, at, call, clip, const, lookup, positions, total, where
+from pymc_dobrushin.graph.focus import Edges
+from pymc_dobrushin.graph.nodes import Source, walk
+from pymc_dobrushin.updates.conditional import Conditional
+from pymc_dobrushin.updates.tables import Column, over_edges, tabulate
+from pymc_dobrushin.updates.update import DoesNotFit, Update
+
+FEW_VALUES = 32
+MAX_TABLE = 30_000_000
+
+
+def _log_odds(expr: Expr, first: float) -> Expr:
+    expansion = algebra.separate(expr)
+    if expansion is not None and not any(algebra.CURRENT.symbols <= basis.symbols for basis in expansion):
+        changes = {basis: at(basis, first + 1) - at(basis, first) for basis in expansion if basis is not ONE}
+        if all(np.isfinite(change.data) for change in changes.values()):
+            return total(expansion[basis] * change for basis, change in changes.items())
+    return at(expr, first + 1) - at(expr, first)
+
+
+def binary(site: Conditional) -> Update:
+    first = site.x.lo
+    if not np.isfinite(first) or not site.spans(first, first + 1):
+        raise DoesNotFit("")
+    odds = [replace(edges, expr=_log_odds(edges.expr, first)) for edges in site.terms]
+    return site.from_statistics("enumeration", [Column(odds)], "finite.draw_binary", int(first))
+
+
+def _switch(expr: Expr) -> tuple[Expr, Expr, Expr, Expr] | None:
+    """If the coordinate matters only as below, at or above a threshold: that, and the three values."""
+    tests = [n for n in walk([expr]) if n.op in ("lt", "le", "eq") and n.has_x]
+    line = algebra.line(tests[0].args[1] - tests[0].args[0]) if len(tests) == 1 else None
+    if line is None or not line[0].is_const or line[0].lo <= 0 <= line[0].hi:
+        return None
+    yes, no = (rows.fix(expr, tests[0], outcome) for outcome in (True, False))
+    if yes.has_x or no.has_x:
+        return None
+    below, above = (no, no) if tests[0].op == "eq" else (no, yes) if line[0].lo > 0 else (yes, no)
+    return call("divide", -line[1], line[0]), below, no if tests[0].op == "lt" else yes, above
+
+
+def _step_stages(
+    site: Conditional, table: Source, count: int, switches: Sequence[tuple[Edges, tuple[Expr, ...]]]
+) -> list[Stage]:
+    """A change point costs its number of values plus its number of terms, not their product."""
+    stride, height = site.size + 1, count + 2
+    steps, every = site.table(2 * height), np.arange(site.size)
+    clear = Alternatives(0, 2 * height, stride)
+    stages = [row_loop([Store(steps, 0, ZERO, "set")], positions(every), every, site.classes, clear)]
+    for edges, (threshold, below, equal, above) in switches:
+        place = threshold - site.x.lo
+        is_value = call(
+            "and", call("eq", place, call("floor", place)), call("eq", place, clip(place, 0, count - 1))
+        )
+        filings = [
+            (steps, stride, clip(call("floor", place) + 1, -1, count), above),
+            (steps, (height + 1) * stride, clip(call("ceil", place) - 1, -1, count), below),
+            (table, 0, clip(call("floor", place), 0, count - 1), where(is_value, equal, ZERO)),
+        ]
+        stages += [
+            over_edges(site.focus, site.classes, edges, [Store(source, offset, value)], shift=k * stride)
+            for source, offset, k, value in filings
+        ]
+    call_ = library("finite.add_steps", steps, 0, table, stride, 0, 0, count)
+    return [*stages, Stage.between(call_, site.classes)]
+
+
+def _precomputed(site: Conditional, count: int, terms: list[Edges]) -> tuple[Expr, list[Edges]]:
+    """A lookup of the terms that read no state, and the other terms."""
+    weights, rest = np.zeros((count, site.size)), []
+    for edges in terms:
+        if edges.expr.sources or edges.owner is not None or count * edges.size > MAX_TABLE:
+            rest.append(edges)
+            continue
+        values = evaluate(edges.expr, Values(), x=site.x.lo + np.arange(count)[:, None])
+        with np.errstate(invalid="ignore"):
+            np.add.at(weights.T, edges.site, np.broadcast_to(values, (count, edges.size)).T)
+    if (weights == weights[:, :1]).all():
+        return lookup(const(weights[:, 0]), positions(0), site.x - site.x.lo, count), rest
+    row = (site.x - site.x.lo) * site.size
+    return lookup(const(weights.ravel()), positions(np.arange(site.size)), row, weights.size), rest
+
+
+def log_weights(site: Conditional) -> tuple[Source, int, list[Stage]]:
+    """A table with a row of log weights for each value, the number of values, and the stages that fill it."""
+    if not (site.x.hi - site.x.lo + 1) * site.size <= MAX_TABLE:
+        raise DoesNotFit("too many values to enumerate")
+    count = int(site.x.hi - site.x.lo + 1)
+    table, each = site.table(count), Alternatives(site.x.lo, count, site.size + 1)
+    terms = [replace(edges, expr=algebra.varying_part(edges.expr)) for edges in site.terms]
+    found = [_switch(edges.expr) if count > FEW_VALUES else None for edges in terms]
+    switches = [(edges, switch) for edges, switch in zip(terms, found, strict=True) if switch]
+    initial, rest = _precomputed(
+        site, count, [e for e, switch in zip(terms, found, strict=True) if not switch]
+    )
+    stages = tabulate(site.focus, site.classes, table, [Column(rest, initial)], each)
+    stages += _step_stages(site, table, count, switches) if switches else []
+    # Last, because a term may be NaN where a constraint fails.
+    inside = call("and", call("le", site.move.lower, site.x), call("le", site.x, site.move.upper))
+    for edges in [Edges(inside, site.size, np.arange(site.size)), *site.constraints]:
+        if not edges.expr.equals(1):
+            stages.append(
+                over_edges(site.focus, site.classes, edges, [Store(table, 0, edges.expr, "veto")], each)
+            )
+    return table, count, stages
+
+
+def categorical(site: Conditional) -> Update:
+    if site.x.hi - site.x.lo >= FEW_VALUES and not any(_switch(edges.expr) for edges in site.terms):
+        raise DoesNotFit("")
+    table, count, stages = log_weights(site)
+    return site.update(
+        "enumeration", [*stages, site.draw("finite.draw_categorical", table, int(site.x.lo), count)]
+    )
