@@ -17,7 +17,6 @@ from pytensor.graph.traversal import ancestors
 from pytensor.scalar import ScalarType
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.random.op import RNGConsumerOp
-from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.xtensor.type import XTensorType
 
 from pymc_dobrushin.graph import checks, tensors
