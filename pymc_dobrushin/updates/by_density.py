@@ -107,17 +107,17 @@ def _update(site: Conditional, name: str, kernel: str, scale: Scale, found: Dens
     return site.update(name, [*found.stages, draw], exact=name != "slice")
 
 
-def _concave(site: Conditional, edges: Edges, scale: Scale) -> Edges | None:
+def concave_form(site: Conditional, edges: Edges, scale: Scale) -> Edges | None:
     expr = algebra.by_cases(at(edges.expr, scale.value), site.curvature.is_concave)
     return None if expr is None else replace(edges, expr=expr)
 
 
 def adaptive_rejection(site: Conditional) -> Update:
     for scale in [] if site.vetoes else scales(site):
-        if all(_concave(site, edges, scale) for edges in site.terms):
+        if all(concave_form(site, edges, scale) for edges in site.terms):
             try:
                 found = density(
-                    site, scale, 1, 2, [_concave(site, edges, scale) or edges for edges in site.residual]
+                    site, scale, 1, 2, [concave_form(site, edges, scale) or edges for edges in site.residual]
                 )
             except algebra.NotSmooth:
                 continue
@@ -148,7 +148,7 @@ def slice_sampling(site: Conditional) -> Update:
     return _update(site, "slice", "slice.draw_by_slice", scale, density(site, scale, 1))
 
 
-def _is_concave_on_integers(site: Conditional) -> bool:
+def is_concave_on_integers(site: Conditional) -> bool:
     """Also sees that `sum c gammaln(x + a)` is concave if, by rising a, no partial sum of c is positive."""
     shifts = []
     for edges in site.terms:
@@ -157,7 +157,7 @@ def _is_concave_on_integers(site: Conditional) -> bool:
         if line and line[0].equals(1) and not line[1].sources:
             shift = np.broadcast_to(evaluate(line[1], Values()), edges.size)
             shifts.append((edges.site, shift, rows.column(scale, edges.size)))
-        elif not _concave(site, edges, Scale(LINEAR, site.x)):
+        elif not concave_form(site, edges, Scale(LINEAR, site.x)):
             return False
     if not shifts:
         return True
@@ -170,7 +170,7 @@ def _is_concave_on_integers(site: Conditional) -> bool:
 
 
 def integer(site: Conditional) -> Update:
-    is_concave = not site.vetoes and _is_concave_on_integers(site)
+    is_concave = not site.vetoes and is_concave_on_integers(site)
     count = site.x.hi - site.x.lo + 1
     capacity = int(count) if KNOTS < count <= MAX_ENUMERATED and not is_concave else KNOTS
     scale = Scale(LINEAR, site.x)
