@@ -10,7 +10,6 @@ import pandas as pd
 
 from pymc_dobrushin.backend.loops import refreshed
 from pymc_dobrushin.backend.program import Program, Stage
-from pymc_dobrushin.errors import UnsupportedModelError
 from pymc_dobrushin.graph.factor_graph import FactorGraph
 from pymc_dobrushin.graph.model import LoweredModel
 from pymc_dobrushin.graph.moves import single_sites
@@ -18,10 +17,10 @@ from pymc_dobrushin.graph.nodes import Source
 from pymc_dobrushin.graph.sources import Variable
 from pymc_dobrushin.graph.whitening import Whitening
 from pymc_dobrushin.settings import Settings
-from pymc_dobrushin.updates import closed_forms
 from pymc_dobrushin.updates.choice import best_update
 from pymc_dobrushin.updates.conditional import Conditional
-from pymc_dobrushin.updates.update import DoesNotFit, Update
+from pymc_dobrushin.updates.locks import unlock
+from pymc_dobrushin.updates.update import Update
 
 
 @dataclass(frozen=True)
@@ -79,12 +78,7 @@ def _site_updates(
     graph: FactorGraph, variable: Variable, settings: Settings, todo: np.ndarray
 ) -> list[Update]:
     """Single-site updates of the elements in the mask `todo`, first those that `order` lists."""
-    listed = settings.listed_elements(variable)
-    if variable.simplex:
-        try:
-            return [closed_forms.dirichlet(Conditional(graph, single_sites(graph, variable)))]
-        except DoesNotFit as reason:
-            raise UnsupportedModelError(f"{variable.name!r} is {reason}. Sample it with NUTS.") from None
+    listed = [element for element in settings.listed_elements(variable) if todo[element]]
     rest = np.setdiff1d(np.flatnonzero(todo), listed)
     return [
         best_update(Conditional(graph, single_sites(graph, variable, elements), in_order), settings.exact)
@@ -113,9 +107,11 @@ def make_plan(lowered: LoweredModel, settings: Settings) -> Plan:
     """The same model, data and settings give the same plan in every process."""
     graph = lowered.graph
     variables = [graph[name] for name in settings.names]
-    updates = []
+    unlocked = unlock(graph, variables, settings.exact)
+    updates = list(unlocked.updates)
     for variable in variables:
         lower, upper = graph.bounds[variable]
-        if (todo := lower < upper).any():
+        if (todo := (lower < upper) & ~unlocked.taken[variable]).any():
             updates += _site_updates(graph, variable, settings, todo)
+    updates = [unlocked.noted(update) for update in updates]
     return Plan(lowered, settings, graph, (), tuple(_scheduled(updates, settings, {})))
