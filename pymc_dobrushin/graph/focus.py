@@ -213,7 +213,9 @@ class _Builder:
             ((row, expr), site * reduction.size + reduction.target[row], np.arange(len(row)))
             for site, row, expr in self.spelled_out(reduction.term, len(reduction.target))
         ]
-        by_difference = reduction.kind == "sum" and is_polynomial(reduction.term)
+        # Simplex weights differ by many orders of magnitude, so a difference could cancel to nothing.
+        shares = not self.move.is_plain and any(variable.simplex for variable in self.move.variables)
+        by_difference = reduction.kind == "sum" and is_polynomial(reduction.term) and not shares
         for keys, members in _match(slots):
             site, element = np.divmod(keys, reduction.size)
             changed = [row[chosen] for (row, _), chosen in members]
