@@ -1,6 +1,7 @@
 """One chain: a plan's compiled sweep on its own memory. Both `step.py` and `sampling.py` drive this."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,6 +21,15 @@ _FAILURES = {
     common.IMPROPER: "is improper: it has infinite mass. Give the variable a proper prior",
     common.UNRESOLVED: "is too irregular to be drawn exactly. Sample the variable with another step method",
 }
+
+
+@dataclass(frozen=True)
+class Position:
+    """All that decides a chain's later draws. `state` is `Chain.state`."""
+
+    seed: int
+    sweeps: int
+    state: np.ndarray
 
 
 class Recorder:
@@ -80,6 +90,17 @@ class Chain:
     def state(self) -> np.ndarray:
         """The variables of `plan.graph`, flat and end to end."""
         return np.concatenate([self._machine[variable] for variable in self.plan.graph.variables])
+
+    @property
+    def position(self) -> Position:
+        return Position(int(self._clock[0]), self.sweeps_done, self.state)
+
+    @position.setter
+    def position(self, position: Position) -> None:
+        self.seed(position.seed, position.sweeps)
+        variables = self.plan.graph.variables
+        parts = np.split(position.state, np.cumsum([variable.size for variable in variables])[:-1])
+        self.load(dict(zip(variables, parts, strict=True)))
 
     def load(self, state: Mapping[Source, np.ndarray]) -> None:
         """Start from a state of the variables of `plan.graph`, which must have positive probability."""

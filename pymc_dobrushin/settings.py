@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -27,7 +27,8 @@ def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _name(model: Any, variable: Any, argument: str, allowed: Iterable[str]) -> str:
+def free_name(model: Any, variable: Any, argument: str, allowed: Iterable[str] | None = None) -> str:
+    """The name of a free variable that an argument gives by name, by itself or by its value variable."""
     for rv in model.free_RVs:
         value = model.rvs_to_values[rv]
         if (
@@ -35,7 +36,7 @@ def _name(model: Any, variable: Any, argument: str, allowed: Iterable[str]) -> s
             if isinstance(variable, str)
             else variable is rv or variable is value
         ):
-            if rv.name not in allowed:
+            if allowed is not None and rv.name not in allowed:
                 raise ValueError(f"`{argument}` names {rv.name!r}, which is not among this step's `vars`.")
             return rv.name
     free = ", ".join(rv.name for rv in model.free_RVs)
@@ -49,14 +50,14 @@ def _entry(model: Any, item: Any, allowed: Iterable[str]) -> Entry:
             item, index = found[1], found[2].split(",")
     elif isinstance(item, tuple) and len(item) == 2:
         item, index = item[0], _as_list(item[1])
-    return _name(model, item, "order", allowed), None if index is None else tuple(map(int, index))
+    return free_name(model, item, "order", allowed), None if index is None else tuple(map(int, index))
 
 
 @dataclass(frozen=True)
 class Settings:
     """What decides the chain, besides the model. `blocks` is "auto", None, or groups of names."""
 
-    names: tuple[str, ...]
+    names: tuple[str, ...] = ()
     sweeps: int = 1
     order: tuple[Entry, ...] = ()
     blocks: str | tuple[tuple[str, ...], ...] | None = "auto"
@@ -73,7 +74,7 @@ class Settings:
         exact: Any = False,
     ) -> "Settings":
         every = [rv.name for rv in model.free_RVs]
-        chosen = every if vars is None else [_name(model, v, "vars", every) for v in _as_list(vars)]
+        chosen = every if vars is None else [free_name(model, v, "vars", every) for v in _as_list(vars)]
         if not chosen:
             raise ValueError("There are no free variables to sample: `vars`, or the model, has none.")
         if not isinstance(exact, bool | np.bool_):
@@ -85,7 +86,7 @@ class Settings:
                 raise ValueError(
                     f'`blocks` must be "auto", None or a list of lists of variables, not {blocks!r}.'
                 )
-            blocks = tuple(tuple(_name(model, v, "blocks", chosen) for v in group) for group in blocks)
+            blocks = tuple(tuple(free_name(model, v, "blocks", chosen) for v in group) for group in blocks)
             _refuse_repeats("blocks", [name for group in blocks for name in group])
         entries = tuple(_entry(model, item, chosen) for item in ([] if order is None else _as_list(order)))
         _refuse_repeats("order", entries)
@@ -107,7 +108,9 @@ class Settings:
         return elements
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), separators=(",", ":"))
+        """Only what differs from the defaults, since every draw of a trace repeats it."""
+        changed = {key: value for key, value in vars(self).items() if value != getattr(Settings, key)}
+        return json.dumps(changed, separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str) -> "Settings":

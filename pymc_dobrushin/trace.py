@@ -1,9 +1,8 @@
 """What a run leaves in `sample_stats`, and how to read it back. docs/traces.md defines the format."""
 
 import base64
-import json
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,8 @@ from pymc_dobrushin.settings import Settings
 FORMAT = 1
 RUN, SEED, SWEEP, START = "gibbs_run", "gibbs_seed", "gibbs_sweep", "gibbs_start"
 STATS: dict[str, Any] = {RUN: (object, []), SEED: (np.int64, []), SWEEP: (np.int64, []), START: (object, [])}
+# The group in which `sample` leaves each chain's last state.
+STATE = "gibbs_state"
 # Longer settings are left out, since every draw repeats them; the diagnostics then need `step=`.
 _MAX_SETTINGS = 400
 
@@ -31,20 +32,20 @@ def plan_digest(plan: Plan) -> str:
 def describe(plan: Plan) -> str:
     settings = plan.settings
     is_whole = len(settings.names) == len(plan.lowered.graph.variables)
-    text = Settings(() if is_whole else settings.names, *list(vars(settings).values())[1:]).to_json()
-    fields = {"format": FORMAT, "model": plan.lowered.fingerprint, "plan": plan_digest(plan)}
-    return json.dumps({**fields, "settings": text if len(text) <= _MAX_SETTINGS else None})
+    text = (replace(settings, names=()) if is_whole else settings).to_json()
+    stored = text if len(text) <= _MAX_SETTINGS else "?"
+    return f"{FORMAT} {plan.lowered.fingerprint} {plan_digest(plan)} {stored}"
 
 
 def start_pieces(state: np.ndarray, draws: int) -> list[str]:
-    """A chain's first kept state, cut into a piece of text for each draw.
+    """A chain's first kept state, cut into at most one piece of text for each draw.
 
     A step can write only one scalar a draw for each statistic, and this is the one way to keep a
     state of any size without repeating it.
     """
     text = base64.b64encode(zlib.compress(state.astype("<f8").tobytes(), 1)).decode()
     width = -(-len(text) // max(draws, 1))
-    return [text[k * width : (k + 1) * width] for k in range(draws)]
+    return [text[k * width : (k + 1) * width] for k in range(-(-len(text) // width))]
 
 
 def _joined(pieces: np.ndarray) -> np.ndarray | None:
@@ -92,16 +93,15 @@ def read_run(idata: Any) -> Run | None:
     kept = whole.sel(draw=labels["draw"])
     if len(descriptions := set(kept[RUN].values.ravel())) != 1:
         return None
-    fields = json.loads(descriptions.pop())
-    if fields["format"] > FORMAT:
-        raise ValueError(
-            f"This trace has format {fields['format']}, from a later release. Upgrade pymc_dobrushin."
-        )
+    version, _, fields = descriptions.pop().partition(" ")
+    if version != str(FORMAT):
+        raise ValueError(f"This trace has format {version}, from a later release. Upgrade pymc_dobrushin.")
+    model, plan, settings = fields.split(" ", 2)
     starts_together = labels["draw"][0] == whole["draw"].values[0]
     return Run(
-        model=fields["model"],
-        plan=fields["plan"],
-        settings=fields["settings"] and Settings.from_json(fields["settings"]),
+        model=model,
+        plan=plan,
+        settings=None if settings == "?" else Settings.from_json(settings),
         seeds=kept[SEED].values,
         sweeps=kept[SWEEP].values,
         starts=[_joined(pieces) if starts_together else None for pieces in whole[START].values],
