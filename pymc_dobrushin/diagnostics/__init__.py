@@ -1,0 +1,1 @@
+"""Conditionals, influence and error bounds."""

@@ -1,0 +1,1 @@
+"""Influence coefficients and transport constants of a model, proved or estimated."""
