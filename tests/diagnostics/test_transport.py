@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 from pymc_dobrushin.diagnostics.theory import transport
+from pymc_dobrushin.diagnostics.theory.grids import Grid
 
 
 def quantiles(law, low, high, points=801):
@@ -29,6 +30,28 @@ def test_distances_match_pot(first, second, low, high, p):
     expected = ot.wasserstein_1d(atoms, atoms, *masses, p=p) ** (1 / p)
     found = transport.wasserstein(quantiles(first, low, high), quantiles(second, low, high), p)
     assert found[0] == pytest.approx(expected, rel=0.005)
+
+
+@pytest.mark.parametrize("p", [1, 2])
+def test_distances_between_integer_laws_match_pot(p):
+    values = np.arange(60.0)
+    first, second = stats.poisson(4).pmf(values), stats.binom(30, 0.2).pmf(values)
+    expected = ot.wasserstein_1d(values, values, first, second, p=p) ** (1 / p)
+    assert transport.atomic_wasserstein(values[None], first[None], second[None], p)[0] == pytest.approx(
+        expected
+    )
+
+
+@pytest.mark.parametrize(
+    "law",
+    [stats.norm(1e4, 1e-3), stats.gamma(0.3), stats.beta(0.5, 40), stats.t(3, 5, 1e5), stats.halfnorm(2)],
+)
+def test_a_grid_is_found_from_a_poor_guess(law):
+    low, high = np.array(law.support())[:, None]
+    grid = Grid.continuous(law.logpdf, np.clip([0.9], low + 0.1, high), low, high, 97)
+    found = grid.quantiles(law.logpdf(grid.values))[0]
+    body = np.abs(transport.SCORES) <= 3
+    np.testing.assert_allclose(stats.norm.ppf(law.cdf(found[body])), transport.SCORES[body], atol=0.01)
 
 
 def test_gaussian_constants_are_the_variance():

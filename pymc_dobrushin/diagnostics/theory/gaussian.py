@@ -39,11 +39,12 @@ class GaussianChain:
         self._sums = lru_cache(maxsize=2)(self._power_sums)
 
     def mean_error(
-        self, weights: sparse.csr_array, starts: np.ndarray, draws: int, stride: int
+        self, weights: sparse.csr_array, starts: np.ndarray, draws: int, stride: int, margin: float = 0.0
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the standard deviation and absolute bias of the pooled mean of each weights @ x.
 
         `starts` (chains, sites) holds each chain's first draw; draws are `stride` sweeps apart.
+        `margin` allows for starts that many posterior standard deviations worse.
         """
         total, weighted = self._sums(draws, stride)
         rows = weights @ self._colour
@@ -51,8 +52,9 @@ class GaussianChain:
         stationary = np.sum((2 * rows @ weighted - draws * rows) * rows, axis=1)
         # Given the first draw, the variance is the stationary one less that of the conditional mean.
         variance = np.maximum(stationary * (1 + 1e-12) - np.square(response).sum(axis=1), 0.0)
-        bias = response @ (self._whiten @ (starts.mean(axis=0) - self.mean))
-        return self._slack * np.sqrt(variance / len(starts)) / draws, self._slack * np.abs(bias) / draws
+        bias = np.abs(response @ (self._whiten @ (starts.mean(axis=0) - self.mean)))
+        bias += margin * np.linalg.norm(response, axis=1)
+        return self._slack * np.sqrt(variance / len(starts)) / draws, self._slack * bias / draws
 
     def distances(self, weights: sparse.csr_array, start: np.ndarray) -> Iterator[float]:
         """Bound W_2 between weights @ x and its posterior after 0, 1, 2, ... sweeps from `start`."""

@@ -33,11 +33,11 @@ class Resolvent:
     def __init__(self, matrix: sparse.csr_array, excluded: np.ndarray) -> None:
         self._labels = csgraph.connected_components(matrix != 0, directed=False)[1]
         self.usable = ~self._spread(excluded | ~np.isfinite(matrix.sum(axis=1)))
-        self.matrix = _keep_rows(matrix, self.usable)
+        self.matrix = keep_rows(matrix, self.usable)
         self._witness = _witness(self.matrix)
         self._gap = self._witness - (1 + ROUNDING) * (self.matrix @ self._witness)
         self.usable &= ~self._spread(~((self._witness > 0) & (self._gap > 0)))
-        self.matrix = _keep_rows(matrix, self.usable)
+        self.matrix = keep_rows(matrix, self.usable)
         self._witness[~self.usable] = self._gap[~self.usable] = 1.0
 
     def solve(self, load: np.ndarray) -> np.ndarray:
@@ -85,7 +85,7 @@ class Resolvent:
         return np.nan_to_num(np.column_stack(columns), posinf=0.0)
 
 
-def _keep_rows(matrix: sparse.csr_array, keep: np.ndarray) -> sparse.csr_array:
+def keep_rows(matrix: sparse.csr_array, keep: np.ndarray) -> sparse.csr_array:
     kept = matrix.copy()
     kept.data[~np.repeat(keep, np.diff(matrix.indptr))] = 0.0
     kept.eliminate_zeros()

@@ -1,0 +1,198 @@
+"""Everything that can be said of a plan's sweep before any draw is averaged."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pymc.exceptions import SamplingError
+from pymc.model import modelcontext
+from rich.console import Console
+from rich.progress import track
+
+from pymc_dobrushin.chain import Chain, Recorder
+from pymc_dobrushin.diagnostics.constants import pilot
+from pymc_dobrushin.diagnostics.constants.certify import certify
+from pymc_dobrushin.diagnostics.constants.estimate import Findings, Search
+from pymc_dobrushin.diagnostics.constants.hessian import Hessian
+from pymc_dobrushin.diagnostics.constants.record import Constants
+from pymc_dobrushin.diagnostics.reader import Reader
+from pymc_dobrushin.diagnostics.scan import Layout, Scan
+from pymc_dobrushin.diagnostics.theory import gaussian
+from pymc_dobrushin.errors import UnsupportedModelError
+from pymc_dobrushin.graph.model import LoweredModel, initial_point
+from pymc_dobrushin.graph.tensors import Tensor
+from pymc_dobrushin.plan import Plan, make_plan
+from pymc_dobrushin.settings import Settings
+from pymc_dobrushin.start import feasible_state
+
+_QUIET_ROUNDS = 20  # a search with fewer shows no progress bar
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Searched constants, what `Pilot` says of other modes, and one of its draws."""
+
+    constants: Constants
+    split: np.ndarray
+    doubt: np.ndarray
+    relabelled: bool
+    typical: np.ndarray
+
+
+def plan_for(model: Any, step: Any, blocks: str | None = "auto") -> Plan:
+    """The step's plan, or that of a default step."""
+    if step is None:
+        model = modelcontext(model)
+        return make_plan(LoweredModel(model), Settings.parse(model, blocks=blocks))
+    if not hasattr(step, "current_plan"):
+        raise TypeError(f"`step` must be a SystematicGibbs, not {type(step).__name__}.")
+    if model is not None and model is not step.model:
+        raise ValueError("`step` belongs to another model than `model`.")
+    return step.current_plan()
+
+
+class Analysis:
+    """The constants of a plan, each computed when first asked for. A text in their place says why there are none."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.layout = plan, Layout(plan.graph)
+        self.scan, self._overlap = _scan_of(plan, self.layout)
+        self.reader = Reader(self.layout)
+
+    @cached_property
+    def refusal(self) -> str:
+        """Why the theory does not cover this sweep, if it does not."""
+        plan = self.plan
+        if others := [v.name for v in plan.lowered.graph.variables if v.name not in plan.settings.names]:
+            return f"another step method moves {', '.join(others)}. Let one SystematicGibbs sample every variable."
+        if self._overlap:
+            return (
+                f"the updates of {self._overlap} overlap or sum other sites out, so the sweep is not one exact draw "
+                "of each site of a product space. Unless a constraint forces this, sample with blocks=None."
+            )
+        if inexact := [v.name for update in plan.updates if not update.exact for v in update.variables]:
+            return f"the update of {', '.join(dict.fromkeys(inexact))} is not an exact draw. Sample with exact=True."
+        return ""
+
+    def start(self, initvals: Any = None) -> np.ndarray:
+        """Where `pm.sample` would start a chain."""
+        lowered = self.plan.lowered
+        state = (
+            lowered.start if initvals is None else lowered.state_of(initial_point(lowered.model, 0, initvals))
+        )
+        state = feasible_state(lowered.graph, state, lowered.graph.variables, np.random.default_rng(0))
+        return self.layout.join(self.plan.encode(state))
+
+    @cached_property
+    def _hessian(self) -> Hessian:
+        return Hessian(self.scan)
+
+    @cached_property
+    def certified(self) -> Constants | str:
+        try:
+            return certify(self.scan, self._hessian)
+        except UnsupportedModelError as error:
+            return f"the model is too large to analyse: {error}"
+
+    @cached_property
+    def gaussian(self) -> gaussian.GaussianChain | None:
+        if (
+            self.layout.size > gaussian.MAX_SITES
+            or isinstance(self.certified, str)
+            or not self._hessian.is_quadratic
+        ):
+            return None
+        members, hessian = self.scan.members, self._hessian
+        blocks = np.split(members.indices, members.indptr[1:-1])
+        try:
+            return gaussian.GaussianChain(
+                hessian.base.low.toarray(),
+                -hessian.gradient(np.zeros(self.layout.size)),
+                [blocks[site] for site in np.argsort(self.scan.rank)],
+            )
+        except np.linalg.LinAlgError:
+            return None
+
+    @cached_property
+    def _recorder(self) -> Recorder:
+        return Recorder(self.plan, [Tensor(v.elements, (v.size,)) for v in self.layout.places])
+
+    def simulate(self, start: np.ndarray, seed: int, draws: int) -> np.ndarray:
+        """Run one chain, and return its states."""
+        outputs = {variable: np.empty((draws, variable.size)) for variable in self.layout.places}
+        chain = Chain(self.plan, self._recorder, list(outputs.values()))
+        chain.load(self.layout.split(start))
+        chain.seed(seed)
+        chain.draw(0, draws)
+        return self.layout.join(outputs)
+
+    @cached_property
+    def _survey(self) -> tuple[Search, pilot.Pilot, Findings, Estimate] | str:
+        try:
+            search = Search(self.scan, self.reader)
+            found = pilot.survey(self.scan, self.simulate, self.start())
+        except UnsupportedModelError as error:
+            return f"nothing could be proved, and the model is too large for an estimate: {error}."
+        except SamplingError as error:
+            return f"the pilot run for an estimate failed: {error}"
+        findings = search.at(search.probes(found.draws), _progress)
+        constants = search.constants(findings, self._box(found.draws))
+        return (
+            search,
+            found,
+            findings,
+            Estimate(constants, found.split, found.doubt, found.relabelled, found.draws[-1]),
+        )
+
+    def estimated(self, states: np.ndarray | None) -> Estimate | str:
+        """Search the pilot's region, and those of `states` that lie well outside it."""
+        if isinstance(self._survey, str):
+            return self._survey
+        search, found, findings, estimate = self._survey
+        if states is None or not len(outliers := found.outliers(states, self.layout.discrete)):
+            return estimate
+        constants = search.constants(
+            findings + search.at(outliers), self._box(np.vstack([found.draws, outliers]))
+        )
+        split = found.split | pilot.stranded(self.scan, self.simulate, found, outliers)
+        return replace(estimate, constants=constants, split=split)
+
+    def _box(self, states: np.ndarray) -> dict:
+        layout = self.layout
+        low = np.where(layout.finite, layout.low, states.min(axis=0))
+        box = layout.box(low, np.where(layout.finite, layout.high, states.max(axis=0)))
+        for whitening in self.plan.whitenings:
+            values = whitening.shift + states[:, layout.places[whitening.sites]] @ whitening.matrix.T
+            for variable in whitening.originals:
+                mine = values[:, whitening.span(variable)]
+                box[variable] = mine.min(axis=0), mine.max(axis=0)
+        return box
+
+
+def _progress(rounds: list) -> Iterator:
+    console = Console(stderr=True)
+    quiet = len(rounds) < _QUIET_ROUNDS or not (console.is_terminal or console.is_jupyter)
+    return iter(track(rounds, "Estimating influence", console=console, transient=True, disable=quiet))
+
+
+def _scan_of(plan: Plan, layout: Layout) -> tuple[Scan, str]:
+    """Return the plan's sites in the order of the state; or single scalars, and what keeps it from having any."""
+    aliases = {v: w.value(v) for w in plan.whitenings for v in w.originals}
+    turn, visits, done = np.zeros(layout.size, int), np.zeros(layout.size, int), 0
+    for update, classes in plan.schedule:
+        numbers = np.arange(update.size)[classes if update.classes == update.size else slice(None)]
+        for member in update.members:
+            now = (member.site >= numbers[0]) & (member.site <= numbers[-1])
+            scalars = layout.places[member.variable][member.elements[now]]
+            turn[scalars] = done + member.site[now]
+            np.add.at(visits, scalars, 1)
+        done += update.size
+    if (visits > 1).any():
+        names = ", ".join(v.name for v, places in layout.places.items() if (visits[places] > 1).any())
+        return Scan.of_scalars(layout, aliases), names
+    turn[visits == 0] = done + np.arange(np.sum(visits == 0))
+    _, first, rank = np.unique(turn, return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    return Scan(layout, np.argsort(order)[rank], order, aliases), ""

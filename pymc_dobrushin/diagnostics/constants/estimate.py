@@ -1,0 +1,140 @@
+"""Constants that are searched numerically, over a set of states."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from pymc_dobrushin.diagnostics.constants import record
+from pymc_dobrushin.diagnostics.constants.laws import Laws
+from pymc_dobrushin.diagnostics.reader import Reader
+from pymc_dobrushin.diagnostics.scan import Scan
+from pymc_dobrushin.errors import UnsupportedModelError
+
+MAX_PAIRS = 50_000
+_STATES = 48
+_BATCH = 30_000  # conditionals held at once
+_STEP = 0.1  # of the moving site's conditional standard deviation
+_HEAVY = (
+    "the conditional's tails are too heavy for a mean to concentrate. Use a lighter prior, or a log scale"
+)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What each state gave. `ratios` is (p, states, pairs), and `constants` (p, states, sites)."""
+
+    states: np.ndarray
+    ratios: np.ndarray
+    constants: np.ndarray
+    heavy: np.ndarray
+
+    def __add__(self, other: "Findings") -> "Findings":
+        return Findings(
+            np.vstack([self.states, other.states]),
+            np.hstack([self.ratios, other.ratios]),
+            np.hstack([self.constants, other.constants]),
+            self.heavy | other.heavy,
+        )
+
+
+class Search:
+    """Move each site a little at each state, and measure how far its neighbours' conditionals go."""
+
+    def __init__(self, scan: Scan, reader: Reader) -> None:
+        self._scan, self._reader = scan, reader
+        self._excluded = {
+            record.CONSTRAINED: scan.constrained,
+            record.BLOCK: ~scan.single & ~scan.constrained,
+        }
+        self._known = scan.single & ~scan.constrained
+        self._pattern = scan.neighbours(np.ones(scan.size, bool))
+        if self._pattern.nnz > 2 * MAX_PAIRS:
+            raise UnsupportedModelError(
+                f"over {MAX_PAIRS:,} pairs of its sites interact, the limit of an estimate"
+            )
+        self._target, self._mover = self._pattern.tocoo().coords
+        self._colours = _separate(self._pattern)
+
+    def probes(self, draws: np.ndarray) -> np.ndarray:
+        """Choose draws to search: those where the best-connected sites are extreme, and some others."""
+        coordinates = draws[:, self._scan.first]
+        degree = np.diff(self._pattern.indptr) * ~self._scan.finite
+        order = np.argsort(coordinates[:, np.argsort(-degree, kind="stable")[: _STATES // 3]], axis=0)
+        edge = len(draws) // 1000
+        extreme = np.unique(order[[edge, -1 - edge]])
+        return draws[np.union1d(extreme, np.linspace(0, len(draws) - 1, _STATES - len(extreme)).astype(int))]
+
+    def at(self, states: np.ndarray, track: Callable[[list], Iterator] = iter) -> Findings:
+        batches = np.array_split(states, min(-(-len(states) * self._scan.size // _BATCH), len(states)))
+        found = [self._at(batch, track) for batch in batches]
+        return sum(found[1:], found[0])
+
+    def _at(self, states: np.ndarray, track: Callable[[list], Iterator]) -> Findings:
+        scan, layout = self._scan, self._scan.layout
+        laws = Laws(scan, self._reader, states, np.flatnonzero(self._known))
+        here = states[:, scan.first]
+        low, high = layout.low[scan.first], layout.high[scan.first]
+        # Toward the conditional's mean, so that the move stays in the support.
+        length = np.where(scan.continuous, _STEP * laws.spread, 1.0)
+        small = np.clip(here + np.where(laws.mean < here, -length, length), low, high) - here
+        values = np.where(scan.finite, high - low + 1, 2)
+        ratios = np.zeros((2, len(states), len(self._target)))
+        movable = self._known & (np.diff(self._pattern.indptr) > 0)
+        rounds = [
+            (movers, shift)
+            for movers in (
+                movable & (self._colours == colour) for colour in np.unique(self._colours[movable])
+            )
+            for shift in range(1, int(values[movers].max()))
+        ]
+        for movers, shift in track(rounds):
+            movers = movers & (shift < values)
+            with np.errstate(invalid="ignore"):
+                change = movers * np.where(scan.finite, low + (here - low + shift) % values - here, small)
+            pairs = np.flatnonzero(movers[self._mover] & self._known[self._target])
+            moved = states + change[:, scan.site]
+            distance = np.where(scan.finite, 1.0, np.maximum(np.abs(change), 1e-300))[:, self._mover[pairs]]
+            found = laws.distances(moved, self._target[pairs]) / distance
+            ratios[:, :, pairs] = np.maximum(ratios[:, :, pairs], found)
+        return Findings(states, ratios, laws.constants, laws.heavy)
+
+    def constants(self, findings: Findings, box: dict) -> record.Constants:
+        scan, pattern = self._scan, self._pattern
+
+        def on_pattern(data: np.ndarray) -> sparse.csr_array:
+            return sparse.csr_array((data, pattern.indices, pattern.indptr), shape=pattern.shape)
+
+        largest = findings.ratios.max(axis=1)
+        # Noise aside, a discrete law's W_2 grows as the root of a continuous move: the ratio has no bound.
+        largest[1, ~scan.continuous[self._target] & scan.continuous[self._mover] & (largest[0] > 1e-12)] = (
+            np.inf
+        )
+        one, two = record.assemble(
+            scan,
+            "estimated",
+            (on_pattern(largest[0]), on_pattern(largest[1])),
+            findings.constants.max(axis=1),
+            self._excluded | {_HEAVY: findings.heavy},
+            states=[findings.states] * 2,
+            attained=[on_pattern(ratios.argmax(axis=0)) for ratios in findings.ratios],
+        )
+
+        def steps(states: np.ndarray) -> np.ndarray:
+            return Laws(scan, self._reader, states, np.flatnonzero(self._known)).steps()
+
+        return record.Constants(scan, one, two, steps, box)
+
+
+def _separate(pattern: sparse.csr_array) -> np.ndarray:
+    """Colour the sites so that no site has two neighbours of one colour, which can then move at once."""
+    colours = np.zeros(pattern.shape[0], int)
+    seen: list[set[int]] = [set() for _ in colours]
+    for site in np.argsort(-np.diff(pattern.indptr), kind="stable"):
+        around = [seen[other] for other in pattern.indices[pattern.indptr[site] : pattern.indptr[site + 1]]]
+        taken = set().union(*around)
+        colours[site] = min(set(range(len(taken) + 1)) - taken)
+        for used in around:
+            used.add(int(colours[site]))
+    return colours

@@ -1,0 +1,162 @@
+"""A seeded pilot run, which finds the region that the posterior covers and looks for other modes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from pymc_dobrushin.diagnostics.scan import Layout, Scan
+from pymc_dobrushin.diagnostics.theory.grids import Grid
+from pymc_dobrushin.errors import ConditionalError
+
+type Runner = Callable[[np.ndarray, int, int], np.ndarray]  # start, seed, sweeps -> (sweeps, scalars)
+
+_DRAWS = 2000
+_BURN_IN = 60
+_SCOUTING = 100
+_NEGLIGIBLE = 20.0  # a mode with a log mass this far below the best cannot move a mean
+_MAX_LABELS = 20
+_MAX_RIVALS = 4
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """Draws from the heaviest mode found.
+
+    Attributes
+    ----------
+    draws : array (draws, scalars)
+    split : bool array (scalars,)
+        Whose mean differs in another mode.
+    doubt : array (scalars,)
+        For the others, the most by which it might differ unnoticed.
+    relabelled : bool
+        Whether another mode is this one with its labels permuted.
+    """
+
+    draws: np.ndarray
+    split: np.ndarray
+    doubt: np.ndarray
+    relabelled: bool
+
+    def outliers(self, states: np.ndarray, discrete: np.ndarray, most: int = 8) -> np.ndarray:
+        """The states that lie furthest beyond the pilot's range, if by over a quarter of it."""
+        low, high = self.draws.min(axis=0), self.draws.max(axis=0)
+        excess = (np.maximum(low - states, states - high) / (high - low + 4 * discrete + 1e-300)).max(axis=1)
+        furthest = np.argsort(-excess, kind="stable")[:most]
+        return states[furthest[excess[furthest] > 0.25]]
+
+
+def survey(scan: Scan, run: Runner, start: np.ndarray) -> Pilot:
+    layout, rng = scan.layout, np.random.default_rng(0)
+    scouts = [run(start, 0, 5 * _BURN_IN + _SCOUTING)[-_SCOUTING:]]
+    for seed, origin in enumerate(_dispersed(layout, scouts[0], rng), start=1):
+        if np.isfinite(_log_density(layout, origin)):
+            with suppress(ConditionalError):
+                scouts.append(run(origin, seed, _BURN_IN + _SCOUTING)[_BURN_IN:])
+
+    masses, noise = np.transpose([_log_mass(layout, draws) for draws in scouts])
+    heavy = np.flatnonzero(masses >= masses.max() - _NEGLIGIBLE - 2 * noise[masses.argmax()])
+    modes: list[np.ndarray] = []
+    for number in heavy:
+        if len(modes) <= _MAX_RIVALS and all(_apart(scouts[number], mode).any() for mode in modes):
+            longer = run(scouts[number][-1], 1000 + int(number), _DRAWS)
+            modes += [longer] if all(_apart(longer, mode).any() for mode in modes) else []
+
+    main = modes[0]
+    split, doubt = np.zeros(layout.size, bool), np.zeros(layout.size)
+    for rival in modes[1:]:
+        involved = _connected(scan, _apart(main, rival))
+        gap = np.abs(main.mean(axis=0) - rival.mean(axis=0))
+        error = np.hypot(_standard_error(main), _standard_error(rival))
+        split |= _apart(main, rival) | (involved & (gap > 4 * error))
+        doubt = np.maximum(doubt, involved * (gap + 2 * error))
+    here = _log_density(layout, main[-1])
+    moved = (x for x in _relabelled(layout, main[-1]) if (np.abs(x - main[-1]) > 6 * main.std(axis=0)).any())
+    relabelled = any(np.isclose(_log_density(layout, x), here, 1e-9, 1e-6) for x in moved)
+    return Pilot(main, split, doubt, relabelled)
+
+
+def stranded(scan: Scan, run: Runner, pilot: Pilot, states: np.ndarray) -> np.ndarray:
+    """The scalars that may be in another mode, because a chain from one of these states stays away."""
+    apart = np.zeros(scan.layout.size, bool)
+    for seed, state in enumerate(states):
+        apart |= _apart(run(state, 2000 + seed, _BURN_IN + _SCOUTING)[_BURN_IN:], pilot.draws)
+    return _connected(scan, apart)
+
+
+def _connected(scan: Scan, marked: np.ndarray) -> np.ndarray:
+    """The scalars that may depend on the marked ones."""
+    if not marked.any():
+        return marked
+    graph = sparse.block_array([[None, scan.scopes.T], [scan.scopes, None]])
+    component = csgraph.connected_components(graph, directed=False)[1][scan.site]
+    return np.isin(component, component[marked])
+
+
+def _apart(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.abs(first.mean(axis=0) - second.mean(axis=0)) > np.maximum(
+        first.std(axis=0), second.std(axis=0)
+    )
+
+
+def _standard_error(draws: np.ndarray, batches: int = 40) -> np.ndarray:
+    return draws.reshape(batches, -1, draws.shape[1]).mean(axis=1).std(axis=0, ddof=1) / np.sqrt(batches)
+
+
+def _log_density(layout: Layout, state: np.ndarray) -> float:
+    return layout.graph.log_density(layout.split(state))
+
+
+def _log_mass(layout: Layout, draws: np.ndarray) -> tuple[float, float]:
+    """Roughly the log mass of the mode that a chain is in (energy plus entropy), and the energy's spread."""
+    levels = [_log_density(layout, state) for state in draws[::10]]
+    with np.errstate(all="ignore"):
+        entropy = np.log(layout.discrete + 2 * np.pi * np.e * draws.var(axis=0) + 1e-300).sum() / 2
+        mass = float(np.mean(levels) + entropy)
+        return (mass, float(np.std(levels))) if np.isfinite(mass) else (-np.inf, 0.0)
+
+
+def _relabelled(layout: Layout, state: np.ndarray) -> Iterator[np.ndarray]:
+    """The state with every short axis of one length rolled, and labels with that many values shifted."""
+    values = layout.split(state)
+    for length in sorted({n for v in layout.places for n in v.shape if 2 <= n <= _MAX_LABELS}):
+        rolled = {
+            v: np.roll(x.reshape(v.shape or 1), 1, [k for k, n in enumerate(v.shape) if n == length]).ravel()
+            for v, x in values.items()
+        }
+        moved = layout.join(rolled)
+        labels = layout.finite & (layout.high - layout.low + 1 == length)
+        moved[labels] = np.where(moved == layout.high, layout.low, moved + 1)[labels]
+        yield moved
+
+
+def _dispersed(layout: Layout, draws: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Starts that are permuted, mirrored, and scattered at several scales."""
+    state, line = draws[-1], Grid(draws.T, layout.low[:, None], layout.high[:, None])
+    free = np.clip(line.to_free(draws.T), -1e300, 1e300)
+    centre = np.where(layout.discrete, 0.0, free[:, -1])
+    spread = np.where(layout.discrete[:, None], 0.0, free).std(axis=1)
+
+    def placed(position: np.ndarray) -> np.ndarray:
+        return np.where(layout.discrete, state, line.from_free(position[:, None])[:, 0])
+
+    yield from _relabelled(layout, state)
+    unbounded = np.isinf(layout.low) == np.isinf(layout.high)
+    yield placed(np.where(unbounded, -centre, centre))
+    for places in [places for places in layout.places.values() if unbounded[places].any()][:6]:
+        yield placed(np.where(np.isin(np.arange(layout.size), places) & unbounded, -centre, centre))
+    widest = np.where(np.isinf(layout.low) & np.isinf(layout.high), np.inf, 4.0)
+    for scale in (10 * spread, 30 * spread, 300 * spread, 2.0, 10.0, 1 + np.abs(centre)):
+        shift, together = np.minimum(scale, widest) * rng.normal(size=layout.size), np.minimum(scale, widest)
+        for offset in (shift, -shift, together, -together):
+            scattered = placed(centre + offset)
+            scattered[layout.finite] = rng.integers(layout.low[layout.finite], layout.high[layout.finite] + 1)
+            counts = layout.discrete & ~layout.finite
+            moved = np.rint(
+                state + np.sign(offset + shift + rng.normal()) * (2 + np.abs(state)) * 2 * rng.random()
+            )
+            yield np.where(counts, np.clip(moved, layout.low, layout.high), scattered)

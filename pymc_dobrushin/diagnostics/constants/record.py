@@ -1,0 +1,108 @@
+"""Everything that the inequalities need to know about a sweep."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from pymc_dobrushin.diagnostics.scan import Scan
+from pymc_dobrushin.diagnostics.theory import inequalities
+from pymc_dobrushin.diagnostics.theory.coefficients import Influence
+
+CONSTRAINED = (
+    "the support is not a fixed interval but depends on other sites or has gaps, and the theory needs a product "
+    "of supports. Reparameterise, for example by increments in place of ordered values"
+)
+BLOCK = "a block of this kind has no known constants. Sample with blocks=None"
+
+
+@dataclass(frozen=True, eq=False)
+class Constants:
+    """The influences for p = 1 and 2.
+
+    `steps` maps states (chains, scalars) to an array (2, sites, chains): the L_1 and L_2 distance that
+    one update would move each site. `box` holds the bounds on variables within which all this holds.
+    """
+
+    scan: Scan
+    first: Influence
+    second: Influence
+    steps: Callable[[np.ndarray], np.ndarray]
+    box: dict
+
+    @property
+    def evidence(self) -> str:
+        return self.first.evidence
+
+    @cached_property
+    def norm(self) -> float:
+        """That of the standardized C^(2) where Theorem 3.1 applies, and otherwise NaN."""
+        applies = np.isfinite(inequalities.theorem31_contraction(self.second))
+        return self.second.standardized().norm if applies else np.nan
+
+    def distances(self, starts: np.ndarray | None, p: int, margin: float = 0.0) -> np.ndarray:
+        """Bound each site's standardized distance to the posterior, from the worst start if none is given."""
+        influence = (self.first, self.second)[p - 1]
+        worst = (self.scan.diameter / influence.units)[:, None]
+        if starts is None or self.scan.finite.all():
+            return worst
+        steps = self.steps(starts)[p - 1] + margin * influence.units[:, None]
+        return np.minimum(inequalities.start_distance(influence, np.fmin(steps, 1e100)), worst)
+
+    @cached_property
+    def obstacle(self) -> str:
+        """Why some sites have no bound."""
+        first = self.first
+        causes = [
+            f"at {first.name(np.flatnonzero(at))}, {why}." for why, at in first.causes.items() if at.any()
+        ]
+        if causes:
+            return " Also, ".join(causes)
+        if not np.isfinite(first.r_inf):
+            sites = first.name(np.flatnonzero(first.drive))
+            return f"no finite bound was proved for the influence on {sites}. Try evidence='estimated'."
+        driving = np.argsort(-first.drive, kind="stable")[
+            : max(np.sum(first.drive > first.drive.max() / 10), 1)
+        ]
+        return (
+            f"the sites interact too strongly: the {self.evidence} spectral radius is {first.spectral_radius:.3g}, "
+            f"and must be below 1. It is driven by {first.name(driving)}. Block or reparameterise these, "
+            "or rely on mcse_mean and r_hat."
+        )
+
+
+def assemble(
+    scan: Scan,
+    evidence: str,
+    matrices: tuple[sparse.csr_array, sparse.csr_array],
+    constants: np.ndarray,
+    causes: Mapping[str, np.ndarray],
+    **details: Any,
+) -> list[Influence]:
+    """Return the two influences, with infinite rows and constants at the sites in `causes`."""
+    unknown = np.logical_or.reduce([np.zeros(scan.size, bool), *causes.values()])
+    found = []
+    for p, (matrix, constant) in enumerate(zip(matrices, constants, strict=True), start=1):
+        matrix = sparse.csr_array(matrix, copy=True)
+        lost = np.isnan(matrix.data) | np.repeat(unknown, np.diff(matrix.indptr))
+        matrix.data[lost] = np.inf
+        extra = {name: value[p - 1] for name, value in details.items()}
+        constant = np.where(unknown, np.inf, constant)
+        found.append(Influence(matrix, constant, p, evidence, scan.rank, scan.label, causes=causes, **extra))
+    return found
+
+
+def second_order(scan: Scan, distances: sparse.csr_array) -> sparse.csr_array:
+    """Turn the rows of C^(1) that have the 0/1 metric into those of C^(2).
+
+    W_2 is then the root of W_1, so its ratio to a small continuous move has no bound.
+    """
+    result = distances.copy()
+    is_switch = np.repeat(scan.finite, np.diff(result.indptr)) & (result.data > 0)
+    result.data[is_switch] = np.where(scan.continuous[result.indices], np.inf, np.sqrt(result.data))[
+        is_switch
+    ]
+    return result

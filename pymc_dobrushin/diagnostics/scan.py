@@ -1,0 +1,183 @@
+"""The sites of a sweep, as the theory sees them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from pymc_dobrushin.errors import UnsupportedModelError
+from pymc_dobrushin.graph.dependence import Dependence, pattern
+from pymc_dobrushin.graph.evaluate import Values
+from pymc_dobrushin.graph.expr import Expr, coefficient_of, factors_of, product, terms_of
+from pymc_dobrushin.graph.factor_graph import FactorGraph
+from pymc_dobrushin.graph.families import Family
+from pymc_dobrushin.graph.sources import Variable
+
+MAX_VALUES = 1024  # an integer site with more is measured by absolute difference
+_MAX_LINKS = 200_000_000
+
+
+def _multiplied_out(family: Family) -> list[Family]:
+    """Split s (a + b) into s a and s b, so that a and b do not count as neighbours."""
+    scale, term = coefficient_of(family.expr)
+    factors = factors_of(term)
+    sums = [pair for pair in factors if pair[1] == 1 and len(terms_of(pair[0])[1]) > 1]
+    if family.is_constraint or len(sums) != 1 or not np.isfinite([term.lo, term.hi]).all():
+        return [family]
+    rest, (offset, terms) = product(pair for pair in factors if pair not in sums), terms_of(sums[0][0])
+    parts = [scale * offset * rest, *(scale * c * product([(rest, 1), (e, 1)]) for c, e in terms)]
+    return [replace(family, expr=part) for part in parts if not part.is_const]
+
+
+class Layout:
+    """A graph's variables laid end to end, as one flat state of scalars."""
+
+    def __init__(self, graph: FactorGraph) -> None:
+        self.graph = graph
+        sizes = [variable.size for variable in graph.variables]
+        self._starts = np.concatenate([[0], np.cumsum(sizes)]).astype(int)
+        self.size = int(self._starts[-1])
+        self.places = {
+            v: np.arange(v.size) + start for v, start in zip(graph.variables, self._starts, strict=False)
+        }
+        self.low, self.high = (
+            np.concatenate([graph.bounds[v][end] for v in graph.variables]) for end in (0, 1)
+        )
+        self.discrete = np.repeat([variable.discrete for variable in graph.variables], sizes)
+        self.families = [part for family in graph.families for part in _multiplied_out(family)]
+        self.finite = self.discrete & (self.high - self.low < MAX_VALUES)
+
+    def split(self, state: np.ndarray) -> Values:
+        return Values({variable: state[places] for variable, places in self.places.items()})
+
+    def join(self, values: dict) -> np.ndarray:
+        return np.concatenate([values[variable] for variable in self.places], axis=-1)
+
+    def box(self, low: np.ndarray, high: np.ndarray) -> dict:
+        return {variable: (low[places], high[places]) for variable, places in self.places.items()}
+
+    def locate(self, scalar: int) -> tuple[Variable, int]:
+        number = int(np.searchsorted(self._starts, scalar, side="right")) - 1
+        return self.graph.variables[number], int(scalar - self._starts[number])
+
+    def label(self, scalar: int) -> str:
+        variable, element = self.locate(scalar)
+        return variable.label(element)
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """A site is one scalar, or a block of them that is drawn jointly and has the 0/1 metric.
+
+    Attributes
+    ----------
+    site
+        Each scalar's site.
+    rank
+        Each site's position in the sweep.
+    aliases
+        The model's variables that whitening replaced, in terms of the layout's.
+    """
+
+    layout: Layout
+    site: np.ndarray
+    rank: np.ndarray
+    aliases: Mapping[Variable, Expr]
+
+    @classmethod
+    def of_scalars(cls, layout: Layout, aliases: Mapping[Variable, Expr]) -> "Scan":
+        return cls(layout, np.arange(layout.size), np.arange(layout.size), aliases)
+
+    @property
+    def size(self) -> int:
+        return len(self.rank)
+
+    @cached_property
+    def members(self) -> sparse.csr_array:
+        """Sites by scalars."""
+        return pattern(self.site, np.arange(len(self.site)), (self.size, len(self.site)))
+
+    @cached_property
+    def first(self) -> np.ndarray:
+        """Each site's first scalar."""
+        return self.members.indices[self.members.indptr[:-1]]
+
+    @cached_property
+    def single(self) -> np.ndarray:
+        return np.diff(self.members.indptr) == 1
+
+    @cached_property
+    def finite(self) -> np.ndarray:
+        return ~(self.members @ ~self.layout.finite)
+
+    @cached_property
+    def continuous(self) -> np.ndarray:
+        """Sites with a Euclidean metric and a density."""
+        return self.single & ~self.layout.discrete[self.first]
+
+    @cached_property
+    def diameter(self) -> np.ndarray:
+        span = (self.layout.high - self.layout.low)[self.first]
+        return np.where(self.finite | ~self.single, 1.0, span)
+
+    def label(self, site: int) -> str:
+        name = self.layout.label(self.first[site])
+        return name if self.single[site] else f"block of {self.members[[site]].nnz} from {name}"
+
+    def gather(self, slopes: sparse.csr_array) -> sparse.csr_array:
+        """Turn bounds per unit of each scalar, in columns, into bounds per unit of each site."""
+        if self.single.all():
+            return slopes
+        layout, scaled = self.layout, slopes.copy()
+        scaled.eliminate_zeros()
+        scaled.data *= np.where(self.single[self.site] | layout.finite, 1.0, layout.high - layout.low)[
+            scaled.indices
+        ]
+        return sparse.csr_array(scaled @ self.members.T)
+
+    def scope(self, family: Family) -> sparse.csr_array:
+        """Which sites each of a family's factors depends on."""
+        return self._dependence.of(family.expr, family.size)
+
+    @cached_property
+    def scopes(self) -> sparse.csr_array:
+        """Factors by sites. Each row of a simplex counts as a factor."""
+        found = [self.scope(family) for family in self.layout.families]
+        return sparse.vstack([*found, self._simplex_rows], format="csr")
+
+    @cached_property
+    def constrained(self) -> np.ndarray:
+        """Sites whose support is not simply an interval of their own."""
+        found = [self.scope(family) for family in self.layout.families if family.is_constraint]
+        return sparse.vstack([*found, self._simplex_rows], format="csr").sum(axis=0) > 0
+
+    @cached_property
+    def isolated(self) -> np.ndarray:
+        return self.scopes[np.diff(self.scopes.indptr) > 1].sum(axis=0) == 0
+
+    def neighbours(self, chosen: np.ndarray) -> sparse.csr_array:
+        """Sites by sites: a one where a chosen site shares a factor with another site."""
+        mine = self.scopes[:, np.flatnonzero(chosen)]
+        if np.diff(self.scopes.indptr) @ mine.sum(axis=1) > _MAX_LINKS:
+            raise UnsupportedModelError(f"its factors link more than {_MAX_LINKS:,} pairs of sites")
+        place, other = (mine.T @ self.scopes).nonzero()
+        site = np.flatnonzero(chosen)[place]
+        return pattern(site[site != other], other[site != other], (self.size, self.size)).astype(float)
+
+    @cached_property
+    def _dependence(self) -> Dependence:
+        owners = sparse.csr_array(self.members.T)
+        return Dependence(
+            {variable: owners[places] for variable, places in self.layout.places.items()}, self.size
+        )
+
+    @cached_property
+    def _simplex_rows(self) -> sparse.csr_array:
+        found = [sparse.csr_array((0, self.size), dtype=bool)]
+        for variable, places in self.layout.places.items():
+            if variable.simplex and variable.size:
+                row = np.arange(variable.size) // variable.shape[-1]
+                found.append(pattern(row, self.site[places], (row[-1] + 1, self.size)))
+        return sparse.vstack(found, format="csr")
