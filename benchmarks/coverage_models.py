@@ -1,4 +1,4 @@
-"""Models whose posterior means are known without a Markov chain: by closed form, enumeration or quadrature."""
+"""Models whose posterior means are known by closed form, enumeration or quadrature."""
 
 from dataclasses import dataclass, field
 from itertools import product

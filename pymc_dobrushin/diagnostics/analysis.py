@@ -54,7 +54,7 @@ def plan_for(model: Any, step: Any, blocks: str | None = "auto") -> Plan:
 
 
 class Analysis:
-    """The constants of a plan, each computed when first asked for. A text in their place says why there are none."""
+    """A plan's constants, computed when first asked for. A text in their place says why there are none."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.layout = plan, Layout(plan.graph)
@@ -66,14 +66,21 @@ class Analysis:
         """Why the theory does not cover this sweep, if it does not."""
         plan = self.plan
         if others := [v.name for v in plan.lowered.graph.variables if v.name not in plan.settings.names]:
-            return f"another step method moves {', '.join(others)}. Let one SystematicGibbs sample every variable."
+            return (
+                f"another step method moves {', '.join(others)}. "
+                "Let one SystematicGibbs sample every variable."
+            )
         if self._overlap:
             return (
-                f"the updates of {self._overlap} overlap or sum other sites out, so the sweep is not one exact draw "
+                f"the updates of {self._overlap} overlap or sum other sites out, so the sweep is not one "
+                "exact draw "
                 "of each site of a product space. Unless a constraint forces this, sample with blocks=None."
             )
         if inexact := [v.name for update in plan.updates if not update.exact for v in update.variables]:
-            return f"the update of {', '.join(dict.fromkeys(inexact))} is not an exact draw. Sample with exact=True."
+            return (
+                f"the update of {', '.join(dict.fromkeys(inexact))} is not an exact draw. "
+                "Sample with exact=True."
+            )
         return ""
 
     def start(self, initvals: Any = None) -> np.ndarray:
@@ -178,7 +185,7 @@ def _progress(rounds: list) -> Iterator:
 
 
 def _scan_of(plan: Plan, layout: Layout) -> tuple[Scan, str]:
-    """Return the plan's sites in the order of the state; or single scalars, and what keeps it from having any."""
+    """Return the plan's sites in the order of the state, and any variables whose updates overlap."""
     aliases = {v: w.value(v) for w in plan.whitenings for v in w.originals}
     turn, visits, done = np.zeros(layout.size, int), np.zeros(layout.size, int), 0
     for update, classes in plan.schedule:

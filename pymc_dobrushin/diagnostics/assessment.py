@@ -31,9 +31,18 @@ _LABELS = (
     "the model is unchanged when its labels are permuted, and the chains do not visit every labelling. Tell "
     "the components apart by their priors, or summarise something that does not depend on the labels."
 )
-_MODES = "chains from dispersed starts found another mode, which these chains may have missed. Try several initvals."
-_APART = "the chains lie further apart than the estimated bound allows. Look for several modes, or tune for longer."
-_NOISY = "its MCSE exceeds the estimated bound, so the estimate missed something. Look for slow mixing or heavy tails."
+_MODES = (
+    "chains from dispersed starts found another mode, which these chains may have missed. "
+    "Try several initvals."
+)
+_APART = (
+    "the chains lie further apart than the estimated bound allows. "
+    "Look for several modes, or tune for longer."
+)
+_NOISY = (
+    "its MCSE exceeds the estimated bound, so the estimate missed something. "
+    "Look for slow mixing or heavy tails."
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,9 @@ class Run:
     starts: np.ndarray | None
     states: Callable[[], np.ndarray] | None = None
     margin: float = 0.0
+
+    def known_states(self) -> np.ndarray | None:
+        return self.states() if self.states else self.starts
 
 
 @dataclass
@@ -197,7 +209,7 @@ def _estimate(
     mcse: np.ndarray,
     level: float,
 ) -> None:
-    estimate = analysis.estimated(run.states() if run.states else run.starts)
+    estimate = analysis.estimated(run.known_states())
     if isinstance(estimate, str):
         result.reason[:] = estimate
         return
@@ -209,7 +221,7 @@ def _estimate(
         bias + lipschitz @ (members @ estimate.doubt),
         reasons(analysis, searched, quantities, run),
     )
-    # One chain may stray this far only once in a million rows; its bias is at most that of all chains together.
+    # One chain in a million may stray this far. Its bias is at most that of all the chains together.
     stray = np.fmin.reduce(random * np.sqrt(run.chains * np.log(2e6) / np.log(2 / level)) + run.chains * bias)
     apart = np.ptp(chain_means, axis=0) > 2 * stray
     for failed, reason in [(mcse > np.fmin.reduce(random + bias), _NOISY), (apart, _APART), (split, why)]:

@@ -220,7 +220,8 @@ def _with_notes(bounds: xr.Dataset) -> xr.Dataset:
             f"{width:.2g} for {label}" for width, label in zip(widths, labels[loose], strict=False)
         )
         notes.append(
-            f"The certified bound exceeds {LOOSE} MCSE in {len(loose)} of {len(labels)} rows. The estimated one is "
+            f"The certified bound exceeds {LOOSE} MCSE in {len(loose)} of {len(labels)} rows. "
+            "The estimated one is "
             f"{shown}; evidence='estimated' gives it for every row."
         )
     if (on_trust := bounds["on_trust"].to_numpy()).any():

@@ -91,7 +91,7 @@ def _state(lowered: LoweredModel, point: Mapping[str, Any] | None) -> dict:
     given = {name: np.asarray(value) for name, value in (point or {}).items() if name in free}
     state = lowered.state_of(initial_point(model, 0, given))
     # Values on the user's own scale are kept as given, not rounded by a transform and its inverse.
-    exact = [v for v in state if v.name in given and not v.transformed]
+    exact = [v for v in lowered.graph.variables if v.name in given and not v.transformed]
     return state | {v: np.broadcast_to(given[v.name], v.shape).astype(float).ravel() for v in exact}
 
 

@@ -69,12 +69,11 @@ def influence(
         raise ValueError(f"`p` must be 1 or 2, not {p!r}.")
     check_evidence(evidence)
     if idata is None:
-        analysis, states = Analysis(plan_for(model, step, blocks=None)), None
+        analysis, run = Analysis(plan_for(model, step, blocks=None)), Run(0, 0, None, None)
         refusal = analysis.refusal
     else:
         sampled = Sampled(idata, model, step)
         analysis, refusal, run = _required(sampled.analysis), sampled.refusal, sampled.run
-        states = run.states or (lambda: run.starts)
     proved, estimate = analysis.certified, None
     is_enough = not isinstance(proved, str) and (
         proved.first.resolvent.usable.all() or bool(analysis.gaussian)
@@ -82,7 +81,7 @@ def influence(
     if evidence == "estimated" and analysis.scan.finite.all():
         raise NoBoundError(f"No estimate: {assessment.FINITE}")
     if evidence == "estimated" or (evidence == "auto" and not is_enough and not analysis.scan.finite.all()):
-        estimate = analysis.estimated(states() if states else None)
+        estimate = analysis.estimated(run.known_states())
         if evidence == "auto" and not isinstance(proved, str):
             is_finite = np.isfinite([proved.first.r_inf, proved.first.constants.max()]).all()
             if isinstance(estimate, str) or (

@@ -115,7 +115,7 @@ class Quantities:
                 continue
             sizes, power = sizes * observable.lipschitz, 2 if observable.norm == "l2" else 1
             row = sparse.csr_array(sizes.power(power).sum(axis=0)[None] ** (1 / power))
-            # The operator norm of a matrix is at most the root of its largest row sum times its largest column sum.
+            # An operator norm is at most the root of the largest row sum times the largest column sum.
             operator = (
                 np.sqrt((sizes @ units).max() * (sizes.sum(axis=0) * units).max()) if power == 2 else np.inf
             )

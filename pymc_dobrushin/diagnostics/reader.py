@@ -28,7 +28,7 @@ class Reader:
         return np.array(self._loaded(variable, state).bounds(element))
 
     def log_density(self, states: np.ndarray, scalars: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """Each scalar's log conditional at each state, at `points` (states, scalars, count), up to a constant."""
+        """Each scalar's unnormalised log conditional at each state, at `points` (states, scalars, count)."""
         groups: dict[Variable, list[tuple[int, int]]] = {}
         for row, scalar in enumerate(scalars):
             variable, element = self._layout.locate(scalar)

@@ -19,7 +19,10 @@ from pymc_dobrushin.diagnostics.sampled import SAMPLE_DIMS, Sampled
 from pymc_dobrushin.graph import rows
 from pymc_dobrushin.graph.expr import ZERO, call
 
-_FOREIGN = "it is not a variable of the model. Make it a pm.Deterministic, or pass it to mean_bounds as an Observable."
+_FOREIGN = (
+    "it is not a variable of the model. Make it a pm.Deterministic, or pass it to mean_bounds as an "
+    "Observable."
+)
 _EDITED = (
     "its draws are not what the model computes: they, or its formula, changed since sampling. Sample again."
 )
@@ -42,7 +45,7 @@ def as_names(names: str | Sequence[str] | None) -> list[str]:
 
 
 class Request:
-    """`draws` holds the selected variables, then category indicators and observables; each scalar is a row."""
+    """`draws` holds the selected variables, category indicators and observables; each scalar is a row."""
 
     def __init__(
         self,
@@ -50,7 +53,7 @@ class Request:
         confidence: float,
         evidence: str,
         var_names: Any = None,
-        filter_vars: str | None = None,
+        filter_vars: Any = None,
         coords: Mapping | None = None,
         categories: str | Sequence[str] | None = None,
         observables: Mapping[str, Observable] | None = None,
@@ -58,7 +61,7 @@ class Request:
         self.sampled, self.level, self.evidence = sampled, failure_level(confidence), check_evidence(evidence)
         self.observables, self._coords = dict(observables or {}), dict(coords or {})
         chosen = extract(
-            sampled.posterior, var_names=var_names, filter_vars=filter_vars, combined=False, keep_dataset=True
+            sampled.idata, var_names=var_names, filter_vars=filter_vars, combined=False, keep_dataset=True
         )
         self.draws = self._selected(chosen).transpose(*SAMPLE_DIMS, ...)
         # ArviZ cannot take quantiles of booleans.
@@ -98,7 +101,7 @@ class Request:
     def _inputs(self, observable: Observable) -> list[str]:
         model, posterior = self.sampled.model, self.sampled.posterior
         names = as_names(observable.var_names) or (
-            [rv.name for rv in model.free_RVs] if model else list(posterior)
+            [rv.name for rv in model.free_RVs] if model else list(map(str, posterior))
         )
         if missing := [name for name in names if name not in posterior]:
             raise ValueError(f"An observable reads {missing}, which the trace lacks. Give it `var_names`.")

@@ -47,11 +47,15 @@ class Sampled:
         """The analysis of the sweep that made the draws, or why it cannot be recovered."""
         if (record := self._record) is None:
             return (
-                "the draws do not come from one SystematicGibbs step, or the trace has lost its sample_stats. "
+                "the draws do not come from one SystematicGibbs step, or the trace has lost its "
+                "sample_stats. "
                 "Sample with step=SystematicGibbs()."
             )
         if self.model is None:
-            return "the model is not at hand. Pass model=, or store the bounds with add_bounds while you have it."
+            return (
+                "the model is not at hand. Pass model=, or store the bounds with add_bounds while you have "
+                "it."
+            )
         plan = None if self._step is None else plan_for(self._given, self._step)
         lowered = plan.lowered if plan else LoweredModel(self.model)
         if lowered.fingerprint != record.model:
@@ -62,7 +66,10 @@ class Sampled:
             names = record.settings.names or tuple(v.name for v in lowered.graph.variables)
             plan = make_plan(lowered, replace(record.settings, names=names))
         if trace.plan_digest(plan) != record.plan:
-            return "the draws come from another step or release than this one. Pass their own step, or sample again."
+            return (
+                "the draws come from another step or release than this one. "
+                "Pass their own step, or sample again."
+            )
         return Analysis(plan)
 
     @cached_property
@@ -72,7 +79,10 @@ class Sampled:
             return str(self.analysis)
         seeds, sweeps = self._record.seeds, self._record.sweeps
         if (np.diff(sweeps) <= 0).any() or (seeds != seeds[:, :1]).any():
-            return "the draws have been reordered, repeated or joined from separate runs. Use the trace as it was sampled."
+            return (
+                "the draws have been reordered, repeated or joined from separate runs. "
+                "Use the trace as it was sampled."
+            )
         if len(set(seeds[:, 0])) < len(seeds):
             return "two chains have the same seed, so they are not independent. Keep one of them."
         return self.analysis.refusal
@@ -84,6 +94,7 @@ class Sampled:
         strides = np.unique(np.diff(self._record.sweeps))
         stride = int(strides.max(initial=1)) if len(strides) <= 1 else None
         is_whole = self._is_whole
+        starts: np.ndarray | None
         if all(start is not None for start in self._record.starts):
             starts = np.array(self._record.starts)
         else:
@@ -125,7 +136,7 @@ class Sampled:
         return values
 
     def elements(self, name: str, shape: tuple[int, ...]) -> xr.DataArray:
-        """Which flat element of the model's variable each entry of the posterior's is, or -1 if that is unclear."""
+        """For each entry in the posterior, its flat element of the model's variable, or -1 if unclear."""
         found = self.posterior[name].isel(chain=0, draw=0, drop=True)
         named = self.model.named_vars_to_dims.get(name) or ()
         dims = [named[k] if k < len(named) and named[k] else f"{name}_dim_{k}" for k in range(len(shape))]

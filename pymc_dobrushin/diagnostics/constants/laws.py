@@ -1,6 +1,7 @@
 """The conditional laws of many sites at many states, held numerically."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -30,7 +31,7 @@ class Laws:
         self._here = states[:, scan.first]
         self.constants, self.heavy = np.full((2, count, scan.size), np.inf), np.zeros(scan.size, bool)
         self.mean, self.spread = self._here.copy(), np.zeros((count, scan.size))
-        self._kinds = []
+        self._kinds: list[tuple[np.ndarray, Any]] = []
         for kind, marked in [
             (_Continuous, scan.continuous),
             (_Finite, scan.finite),
@@ -41,7 +42,7 @@ class Laws:
                     np.tile(end[scan.first[chosen]], count) for end in (scan.layout.low, scan.layout.high)
                 )
                 log_density = partial(self._log_density, reader, states, chosen)
-                laws = kind(log_density, self._here[:, chosen].ravel(), low, high)
+                laws: Any = kind(log_density, self._here[:, chosen].ravel(), low, high)
                 self.constants[:, :, chosen] = np.reshape(laws.constants(), (2, count, -1))
                 self.mean[:, chosen], self.spread[:, chosen] = np.reshape(laws.location(), (2, count, -1))
                 self.heavy[chosen] = laws.heavy().reshape(count, -1).any(axis=0)

@@ -122,11 +122,12 @@ def _log_mass(layout: Layout, draws: np.ndarray) -> tuple[float, float]:
 
 def _relabelled(layout: Layout, state: np.ndarray) -> Iterator[np.ndarray]:
     """The state with every short axis of one length rolled, and labels with that many values shifted."""
-    values = layout.split(state)
     for length in sorted({n for v in layout.places for n in v.shape if 2 <= n <= _MAX_LABELS}):
         rolled = {
-            v: np.roll(x.reshape(v.shape or 1), 1, [k for k, n in enumerate(v.shape) if n == length]).ravel()
-            for v, x in values.items()
+            v: np.roll(
+                state[at].reshape(v.shape or 1), 1, [k for k, n in enumerate(v.shape) if n == length]
+            ).ravel()
+            for v, at in layout.places.items()
         }
         moved = layout.join(rolled)
         labels = layout.finite & (layout.high - layout.low + 1 == length)

@@ -13,7 +13,8 @@ from pymc_dobrushin.diagnostics.theory import inequalities
 from pymc_dobrushin.diagnostics.theory.coefficients import Influence
 
 CONSTRAINED = (
-    "the support is not a fixed interval but depends on other sites or has gaps, and the theory needs a product "
+    "the support is not a fixed interval but depends on other sites or has gaps, and the theory needs a "
+    "product "
     "of supports. Reparameterise, for example by increments in place of ordered values"
 )
 BLOCK = "a block of this kind has no known constants. Sample with blocks=None"
@@ -68,7 +69,8 @@ class Constants:
             : max(np.sum(first.drive > first.drive.max() / 10), 1)
         ]
         return (
-            f"the sites interact too strongly: the {self.evidence} spectral radius is {first.spectral_radius:.3g}, "
+            f"the sites interact too strongly: the {self.evidence} spectral radius is "
+            f"{first.spectral_radius:.3g}, "
             f"and must be below 1. It is driven by {first.name(driving)}. Block or reparameterise these, "
             "or rely on mcse_mean and r_hat."
         )

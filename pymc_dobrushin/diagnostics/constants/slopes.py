@@ -38,9 +38,8 @@ class Slopes:
     @classmethod
     def between(cls, low: sparse.csr_array, high: sparse.csr_array) -> "Slopes":
         first, second = low.tocoo(), high.tocoo()
-        return cls.of(*first.coords, (first.data, 0), low.shape) + cls.of(
-            *second.coords, (0, second.data), low.shape
-        )
+        lower = cls.of(first.row, first.col, (first.data, 0), low.shape)
+        return lower + cls.of(second.row, second.col, (0, second.data), low.shape)
 
     @classmethod
     def zeros(cls, shape: tuple[int, int]) -> "Slopes":
