@@ -18,7 +18,7 @@ from pymc_dobrushin.diagnostics.constants.estimate import Findings, Search
 from pymc_dobrushin.diagnostics.constants.hessian import Hessian
 from pymc_dobrushin.diagnostics.constants.record import Constants
 from pymc_dobrushin.diagnostics.reader import Reader
-from pymc_dobrushin.diagnostics.scan import Layout, Scan
+from pymc_dobrushin.diagnostics.scan import Scalars, Scan
 from pymc_dobrushin.diagnostics.theory import gaussian
 from pymc_dobrushin.errors import UnsupportedModelError
 from pymc_dobrushin.graph.model import LoweredModel, initial_point
@@ -57,7 +57,7 @@ class Analysis:
     """A plan's constants, computed when first asked for. A text in their place says why there are none."""
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.layout = plan, Layout(plan.graph)
+        self.plan, self.layout = plan, Scalars(plan.graph)
         self.scan, self._overlap = _scan_of(plan, self.layout)
         self.reader = Reader(self.layout)
 
@@ -90,7 +90,7 @@ class Analysis:
             lowered.start if initvals is None else lowered.state_of(initial_point(lowered.model, 0, initvals))
         )
         state = feasible_state(lowered.graph, state, lowered.graph.variables, np.random.default_rng(0))
-        return self.layout.join(self.plan.encode(state))
+        return self.layout.flat(self.plan.encode(state))
 
     @cached_property
     def _hessian(self) -> Hessian:
@@ -133,7 +133,7 @@ class Analysis:
         chain.load(self.layout.split(start))
         chain.seed(seed)
         chain.draw(0, draws)
-        return self.layout.join(outputs)
+        return self.layout.flat(outputs)
 
     @cached_property
     def _survey(self) -> tuple[Search, pilot.Pilot, Findings, Estimate] | str:
@@ -168,8 +168,8 @@ class Analysis:
 
     def _box(self, states: np.ndarray) -> dict:
         layout = self.layout
-        low = np.where(layout.finite, layout.low, states.min(axis=0))
-        box = layout.box(low, np.where(layout.finite, layout.high, states.max(axis=0)))
+        low = np.where(layout.finite, layout.lower, states.min(axis=0))
+        box = layout.box(low, np.where(layout.finite, layout.upper, states.max(axis=0)))
         for whitening in self.plan.whitenings:
             values = whitening.shift + states[:, layout.places[whitening.sites]] @ whitening.matrix.T
             for variable in whitening.originals:
@@ -184,7 +184,7 @@ def _progress(rounds: list) -> Iterator:
     return iter(track(rounds, "Estimating influence", console=console, transient=True, disable=quiet))
 
 
-def _scan_of(plan: Plan, layout: Layout) -> tuple[Scan, str]:
+def _scan_of(plan: Plan, layout: Scalars) -> tuple[Scan, str]:
     """Return the plan's sites in the order of the state, and any variables whose updates overlap."""
     aliases = {v: w.value(v) for w in plan.whitenings for v in w.originals}
     turn, visits, done = np.zeros(layout.size, int), np.zeros(layout.size, int), 0

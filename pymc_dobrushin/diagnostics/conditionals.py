@@ -9,7 +9,7 @@ from pymc.model import modelcontext
 from scipy import special, stats
 
 from pymc_dobrushin.diagnostics.reader import Reader
-from pymc_dobrushin.diagnostics.scan import Layout, Scan
+from pymc_dobrushin.diagnostics.scan import Scalars, Scan
 from pymc_dobrushin.diagnostics.theory import transport
 from pymc_dobrushin.diagnostics.theory.grids import Grid, LogDensity, integer_grid
 from pymc_dobrushin.errors import ConditionalError
@@ -55,11 +55,11 @@ def conditional(
         the sites that it depends on).
     """
     lowered = LoweredModel(modelcontext(model))
-    layout, name = Layout(lowered.graph), getattr(var, "name", var)
+    layout, name = Scalars(lowered.graph), getattr(var, "name", var)
     if name not in (names := [variable.name for variable in layout.places]):
         raise ValueError(f"`var` must be one of the free variables {names}, not {name!r}.")
     variable, reader = lowered.graph[name], Reader(layout)
-    state = layout.join(_state(lowered, point))
+    state = layout.flat(_state(lowered, point))
     scalars = np.atleast_1d(_chosen(variable, layout.places[variable].reshape(variable.shape), index))
 
     def log_density(points: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_dobrushin.diagnostics.scan import Layout
+from pymc_dobrushin.diagnostics.scan import Scalars
 from pymc_dobrushin.graph.moves import single_sites
 from pymc_dobrushin.graph.sources import Variable
 from pymc_dobrushin.updates.evaluator import LogConditional
@@ -11,7 +11,7 @@ from pymc_dobrushin.updates.evaluator import LogConditional
 class Reader:
     """A variable's kernels are built when it is first asked about."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Scalars) -> None:
         self._layout = layout
         self._evaluators: dict[Variable, LogConditional] = {}
 

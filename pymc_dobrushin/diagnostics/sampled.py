@@ -125,12 +125,12 @@ class Sampled:
             for v in plan.lowered.graph.variables
         }
         return np.array(
-            [self._known.layout.join(plan.encode({v: x[k] for v, x in flat.items()})) for k in range(count)]
+            [self._known.layout.flat(plan.encode({v: x[k] for v, x in flat.items()})) for k in range(count)]
         )
 
     def values_at(self, state: np.ndarray) -> Values:
         """The model's variables at a state of the sampler."""
-        values = self._known.layout.split(state)
+        values = self._known.layout.values(state)
         for variable, expr in self._known.scan.aliases.items():
             values[variable] = np.broadcast_to(evaluate(expr, values), variable.size)
         return values

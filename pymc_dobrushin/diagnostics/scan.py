@@ -13,6 +13,7 @@ from pymc_dobrushin.graph.evaluate import Values
 from pymc_dobrushin.graph.expr import Expr, coefficient_of, factors_of, product, terms_of
 from pymc_dobrushin.graph.factor_graph import FactorGraph
 from pymc_dobrushin.graph.families import Family
+from pymc_dobrushin.graph.layout import Layout
 from pymc_dobrushin.graph.sources import Variable
 
 MAX_VALUES = 1024  # an integer site with more is measured by absolute difference
@@ -31,40 +32,24 @@ def _multiplied_out(family: Family) -> list[Family]:
     return [replace(family, expr=part) for part in parts if not part.is_const]
 
 
-class Layout:
-    """A graph's variables laid end to end, as one flat state of scalars."""
+class Scalars(Layout):
+    """The scalars of a flat state, and the factors that link them."""
 
     def __init__(self, graph: FactorGraph) -> None:
-        self.graph = graph
-        sizes = [variable.size for variable in graph.variables]
-        self._starts = np.concatenate([[0], np.cumsum(sizes)]).astype(int)
-        self.size = int(self._starts[-1])
-        self.places = {
-            v: np.arange(v.size) + start for v, start in zip(graph.variables, self._starts, strict=False)
-        }
-        self.low, self.high = (
-            np.concatenate([graph.bounds[v][end] for v in graph.variables]) for end in (0, 1)
-        )
-        self.discrete = np.repeat([variable.discrete for variable in graph.variables], sizes)
+        super().__init__(graph)
+        self.graph, self.places = graph, self.split(np.arange(self.size))
         self.families = [part for family in graph.families for part in _multiplied_out(family)]
-        self.finite = self.discrete & (self.high - self.low < MAX_VALUES)
+        self.finite = self.discrete & (self.upper - self.lower < MAX_VALUES)
 
-    def split(self, state: np.ndarray) -> Values:
-        return Values({variable: state[places] for variable, places in self.places.items()})
+    def values(self, state: np.ndarray) -> Values:
+        return Values(self.split(state))
 
-    def join(self, values: dict) -> np.ndarray:
-        return np.concatenate([values[variable] for variable in self.places], axis=-1)
-
-    def box(self, low: np.ndarray, high: np.ndarray) -> dict:
-        return {variable: (low[places], high[places]) for variable, places in self.places.items()}
+    def box(self, lower: np.ndarray, upper: np.ndarray) -> dict:
+        return {variable: (lower[places], upper[places]) for variable, places in self.places.items()}
 
     def locate(self, scalar: int) -> tuple[Variable, int]:
-        number = int(np.searchsorted(self._starts, scalar, side="right")) - 1
-        return self.graph.variables[number], int(scalar - self._starts[number])
-
-    def label(self, scalar: int) -> str:
-        variable, element = self.locate(scalar)
-        return variable.label(element)
+        variable = self.variables[self.owner(scalar)]
+        return variable, int(scalar - self.offset[variable])
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,13 +66,13 @@ class Scan:
         The model's variables that whitening replaced, in terms of the layout's.
     """
 
-    layout: Layout
+    layout: Scalars
     site: np.ndarray
     rank: np.ndarray
     aliases: Mapping[Variable, Expr]
 
     @classmethod
-    def of_scalars(cls, layout: Layout, aliases: Mapping[Variable, Expr]) -> "Scan":
+    def of_scalars(cls, layout: Scalars, aliases: Mapping[Variable, Expr]) -> "Scan":
         return cls(layout, np.arange(layout.size), np.arange(layout.size), aliases)
 
     @property
@@ -119,7 +104,7 @@ class Scan:
 
     @cached_property
     def diameter(self) -> np.ndarray:
-        span = (self.layout.high - self.layout.low)[self.first]
+        span = (self.layout.upper - self.layout.lower)[self.first]
         return np.where(self.finite | ~self.single, 1.0, span)
 
     def label(self, site: int) -> str:
@@ -132,7 +117,7 @@ class Scan:
             return slopes
         layout, scaled = self.layout, slopes.copy()
         scaled.eliminate_zeros()
-        scaled.data *= np.where(self.single[self.site] | layout.finite, 1.0, layout.high - layout.low)[
+        scaled.data *= np.where(self.single[self.site] | layout.finite, 1.0, layout.upper - layout.lower)[
             scaled.indices
         ]
         return sparse.csr_array(scaled @ self.members.T)

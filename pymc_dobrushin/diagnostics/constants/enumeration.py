@@ -89,7 +89,7 @@ class Enumeration:
                 )
 
     def _enumerate(self) -> None:
-        counts = np.where(self._layout.finite, self._layout.high - self._layout.low + 1, 1).astype(int)
+        counts = np.where(self._layout.finite, self._layout.upper - self._layout.lower + 1, 1).astype(int)
         values = np.maximum.reduceat(counts[self._slots], self._starts[:-1])
         slots, own = np.diff(self._starts), np.diff(self._scan.members.indptr)
         self.done &= slots * np.log(np.maximum(values, 2)) <= np.log(_MAX_TABLE)
@@ -108,7 +108,7 @@ class Enumeration:
 
     def _log_weights(self, sites: np.ndarray, shape: tuple[int, ...], own: int) -> np.ndarray:
         """Return an array (states of the slots, sites)."""
-        low, high = self._layout.low, self._layout.high
+        low, high = self._layout.lower, self._layout.upper
         digits = np.indices(shape, np.int16).reshape(len(shape), -1).T
         weights, feasible = np.zeros((len(digits), len(sites))), np.ones((len(digits), len(sites)), bool)
         for slot in range(own):

@@ -75,7 +75,7 @@ class Search:
         scan, layout = self._scan, self._scan.layout
         laws = Laws(scan, self._reader, states, np.flatnonzero(self._known))
         here = states[:, scan.first]
-        low, high = layout.low[scan.first], layout.high[scan.first]
+        low, high = layout.lower[scan.first], layout.upper[scan.first]
         # Toward the conditional's mean, so that the move stays in the support.
         length = np.where(scan.continuous, _STEP * laws.spread, 1.0)
         small = np.clip(here + np.where(laws.mean < here, -length, length), low, high) - here

@@ -85,7 +85,7 @@ class Hessian:
         fixed = self.curvature == self.base.high.diagonal()
         for design, swing in self.swings:
             fixed &= (design != 0).T @ (swing > 0) == 0
-        unbounded = np.isneginf(layout.low) & np.isposinf(layout.high)
+        unbounded = np.isneginf(layout.lower) & np.isposinf(layout.upper)
         return fixed & unbounded & ~layout.discrete & ~self.rough[self._scan.site] & (self.curvature > 0)
 
     @property
@@ -93,7 +93,7 @@ class Hessian:
         return bool(self.is_normal.all() and self.base.is_exact.all())
 
     def gradient(self, state: np.ndarray) -> np.ndarray:
-        values, result = self._scan.layout.split(state), np.zeros(len(state))
+        values, result = self._scan.layout.values(state), np.zeros(len(state))
         for pull in self._pulls:
             result += np.broadcast_to(evaluate(pull.force, values), pull.design.shape[:1]) @ pull.design
         return result

@@ -39,7 +39,7 @@ class Laws:
         ]:
             if len(chosen := sites[marked[sites]]):
                 low, high = (
-                    np.tile(end[scan.first[chosen]], count) for end in (scan.layout.low, scan.layout.high)
+                    np.tile(end[scan.first[chosen]], count) for end in (scan.layout.lower, scan.layout.upper)
                 )
                 log_density = partial(self._log_density, reader, states, chosen)
                 laws: Any = kind(log_density, self._here[:, chosen].ravel(), low, high)

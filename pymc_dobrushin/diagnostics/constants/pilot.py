@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from pymc_dobrushin.diagnostics.scan import Layout, Scan
+from pymc_dobrushin.diagnostics.scan import Scalars, Scan
 from pymc_dobrushin.diagnostics.theory.grids import Grid
 from pymc_dobrushin.errors import ConditionalError
 
@@ -107,11 +107,11 @@ def _standard_error(draws: np.ndarray, batches: int = 40) -> np.ndarray:
     return draws.reshape(batches, -1, draws.shape[1]).mean(axis=1).std(axis=0, ddof=1) / np.sqrt(batches)
 
 
-def _log_density(layout: Layout, state: np.ndarray) -> float:
+def _log_density(layout: Scalars, state: np.ndarray) -> float:
     return layout.graph.log_density(layout.split(state))
 
 
-def _log_mass(layout: Layout, draws: np.ndarray) -> tuple[float, float]:
+def _log_mass(layout: Scalars, draws: np.ndarray) -> tuple[float, float]:
     """Roughly the log mass of the mode that a chain is in (energy plus entropy), and the energy's spread."""
     levels = [_log_density(layout, state) for state in draws[::10]]
     with np.errstate(all="ignore"):
@@ -120,7 +120,7 @@ def _log_mass(layout: Layout, draws: np.ndarray) -> tuple[float, float]:
         return (mass, float(np.std(levels))) if np.isfinite(mass) else (-np.inf, 0.0)
 
 
-def _relabelled(layout: Layout, state: np.ndarray) -> Iterator[np.ndarray]:
+def _relabelled(layout: Scalars, state: np.ndarray) -> Iterator[np.ndarray]:
     """The state with every short axis of one length rolled, and labels with that many values shifted."""
     for length in sorted({n for v in layout.places for n in v.shape if 2 <= n <= _MAX_LABELS}):
         rolled = {
@@ -129,15 +129,15 @@ def _relabelled(layout: Layout, state: np.ndarray) -> Iterator[np.ndarray]:
             ).ravel()
             for v, at in layout.places.items()
         }
-        moved = layout.join(rolled)
-        labels = layout.finite & (layout.high - layout.low + 1 == length)
-        moved[labels] = np.where(moved == layout.high, layout.low, moved + 1)[labels]
+        moved = layout.flat(rolled)
+        labels = layout.finite & (layout.upper - layout.lower + 1 == length)
+        moved[labels] = np.where(moved == layout.upper, layout.lower, moved + 1)[labels]
         yield moved
 
 
-def _dispersed(layout: Layout, draws: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def _dispersed(layout: Scalars, draws: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """Starts that are permuted, mirrored, and scattered at several scales."""
-    state, line = draws[-1], Grid(draws.T, layout.low[:, None], layout.high[:, None])
+    state, line = draws[-1], Grid(draws.T, layout.lower[:, None], layout.upper[:, None])
     free = np.clip(line.to_free(draws.T), -1e300, 1e300)
     centre = np.where(layout.discrete, 0.0, free[:, -1])
     spread = np.where(layout.discrete[:, None], 0.0, free).std(axis=1)
@@ -146,18 +146,20 @@ def _dispersed(layout: Layout, draws: np.ndarray, rng: np.random.Generator) -> I
         return np.where(layout.discrete, state, line.from_free(position[:, None])[:, 0])
 
     yield from _relabelled(layout, state)
-    unbounded = np.isinf(layout.low) == np.isinf(layout.high)
+    unbounded = np.isinf(layout.lower) == np.isinf(layout.upper)
     yield placed(np.where(unbounded, -centre, centre))
     for places in [places for places in layout.places.values() if unbounded[places].any()][:6]:
         yield placed(np.where(np.isin(np.arange(layout.size), places) & unbounded, -centre, centre))
-    widest = np.where(np.isinf(layout.low) & np.isinf(layout.high), np.inf, 4.0)
+    widest = np.where(np.isinf(layout.lower) & np.isinf(layout.upper), np.inf, 4.0)
     for scale in (10 * spread, 30 * spread, 300 * spread, 2.0, 10.0, 1 + np.abs(centre)):
         shift, together = np.minimum(scale, widest) * rng.normal(size=layout.size), np.minimum(scale, widest)
         for offset in (shift, -shift, together, -together):
             scattered = placed(centre + offset)
-            scattered[layout.finite] = rng.integers(layout.low[layout.finite], layout.high[layout.finite] + 1)
+            scattered[layout.finite] = rng.integers(
+                layout.lower[layout.finite], layout.upper[layout.finite] + 1
+            )
             counts = layout.discrete & ~layout.finite
             moved = np.rint(
                 state + np.sign(offset + shift + rng.normal()) * (2 + np.abs(state)) * 2 * rng.random()
             )
-            yield np.where(counts, np.clip(moved, layout.low, layout.high), scattered)
+            yield np.where(counts, np.clip(moved, layout.lower, layout.upper), scattered)

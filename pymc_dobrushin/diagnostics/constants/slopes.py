@@ -128,7 +128,7 @@ class Differences:
     def __init__(self, scan: Scan, box: dict) -> None:
         self.box, self._layout, self._aliases = dict(box), scan.layout, scan.aliases
         every = np.arange(scan.layout.size)
-        span = np.where(self._layout.finite, self._layout.high - self._layout.low, 1.0)
+        span = np.where(self._layout.finite, self._layout.upper - self._layout.lower, 1.0)
         self._scalars = Slopes.of(every, every, (np.minimum(span, 1), span), (len(every), len(every)))
         self._sources: dict[Source, Slopes] = {}
 
