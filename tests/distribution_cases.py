@@ -300,7 +300,10 @@ def _diffusion(name, pull, sigma, **rest):
 def _markov_chain(name, **rest):
     from pymc_extras.distributions import DiscreteMarkovChain
 
-    return DiscreteMarkovChain(name, init_dist=pm.Categorical.dist([0.3, 0.7]), **rest)
+    x = DiscreteMarkovChain(name, init_dist=pm.Categorical.dist([0.3, 0.7]), **rest)
+    # Its own log density would read a negative state as one from the end.
+    pm.Potential("states", pt.switch(x < 0, -np.inf, 0))
+    return x
 
 
 FIRST, FIRST_VECTOR = (

@@ -15,7 +15,7 @@ import numpy as np
 from pymc_dobrushin.backend.maths import GAMMALN_TABLE
 from pymc_dobrushin.backend.program import Call, Machine, buffer
 from pymc_dobrushin.graph.evaluate import call_with_changes
-from pymc_dobrushin.graph.expr import Expr, factors_of, terms_of
+from pymc_dobrushin.graph.expr import Expr, call, factors_of, terms_of
 from pymc_dobrushin.graph.functions import REDUCTIONS
 from pymc_dobrushin.graph.nodes import Source
 from pymc_dobrushin.graph.sources import Variable
@@ -323,6 +323,12 @@ class Emitter:
                 return self._fold(node)
             case "call":
                 return self._call(node)
+            case "log_ndtr_difference":
+                upper, lower = node.args
+                near, far = (
+                    call("log_ndtr", call("min", a, -b)) for a, b in ((upper, lower), (lower, upper))
+                )
+                return self(near + call("log1mexp", far - near))
         operands = list(map(self, node.args))
         if node.op == "where":
             return self._form("select({:b}, {}, {})", *operands)

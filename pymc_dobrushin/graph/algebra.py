@@ -91,6 +91,9 @@ def _chain(node: Expr, slopes: list[Expr], kinks: bool) -> Expr:
             return slopes[0] / args[1]
         case "logaddexp":
             return total(call("sigmoid", args[k] - args[1 - k]) * slopes[k] for k in (0, 1))
+        case "log_ndtr_difference":
+            upper, lower = (call("exp", -0.5 * arg**2 - node) / np.sqrt(2 * np.pi) for arg in args)
+            return upper * slopes[0] - lower * slopes[1]
         case "abs" if kinks:
             return call("sign", args[0]) * slopes[0]
         case "max" | "min" if kinks:

@@ -11,7 +11,7 @@ from pymc_dobrushin.graph import tensors
 from pymc_dobrushin.graph.evaluate import Values, evaluate
 from pymc_dobrushin.graph.expr import ONE, Expr, call, truth
 from pymc_dobrushin.graph.nodes import walk
-from pymc_dobrushin.graph.sources import Variable
+from pymc_dobrushin.graph.sources import Reduction, Variable
 from pymc_dobrushin.graph.tensors import Tensor
 
 
@@ -63,9 +63,19 @@ def _is_identity(condition: Tensor) -> bool:
     return True
 
 
+def _intervals_rise(expr: Expr, shape: tuple[int, ...]) -> Iterator[Tensor]:
+    """Where an ordered probit's weights are numbers. They can sum to one only there."""
+    for node in walk([expr]):
+        if node.op == "log_ndtr_difference":
+            yield Tensor(call("le", 0, node.args[0] - node.args[1]), shape)
+        elif node.op == "read" and isinstance(node.data, Reduction):
+            yield from _intervals_rise(node.data.term, node.data.target.shape)
+
+
 def all_hold(conditions: list[Tensor]) -> Expr:
     remaining = [c for c in conditions if c.size and not c.expr.equals(1)]
     identities = [c for c in remaining if _is_identity(c)]
+    remaining += [test for c in identities for test in _intervals_rise(c.expr, c.shape)]
     result = ONE
     for condition in remaining:
         # Weights that are not negative and sum to one need no check against one.

@@ -89,7 +89,10 @@ class Curvature:
                 return _common([CONCAVE if expr.op == "min" else CONVEX, *map(self.bend, args)])
             case "log" | "log1p" if self._is_log_convex(args[0]):
                 return CONVEX
-            case "gammaln" if self.sign(args[0]) == 1:
+            case "log_ndtr_difference":
+                return CONCAVE if all(self.bend(arg) == AFFINE for arg in args) else None
+            # At the integers that are not positive it is infinite, which keeps it convex.
+            case "gammaln" if args[0].facts.integer or self.sign(args[0]) == 1:
                 return _composed(CONVEX, 0, self.bend(args[0]))
         function = FUNCTIONS.get(expr.op)
         return _composed(function.bend, function.slope, self.bend(args[0])) if function else None

@@ -45,7 +45,7 @@ def _quadratic(scale: Expr, precision: Any, delta: Tensor) -> list[Tensor]:
     """The terms of `-scale * delta' precision delta / 2`, one for each entry that is not zero."""
     diagonal = sparse.csr_array(precision).diagonal()
     terms = [Tensor(scale * const(-0.5 * diagonal) * delta.expr**2, delta.shape)]
-    upper = sparse.coo_array(sparse.triu(precision, 1))
+    upper = sparse.coo_array(sparse.triu(sparse.coo_array(precision), 1))
     upper.eliminate_zeros()
     if upper.nnz:
         left, right = (rearrange(delta, lambda array, i=i: array[..., i]) for i in upper.coords)  # type: ignore[misc]

@@ -249,6 +249,19 @@ def _has_separate_logs(x: Expr) -> bool:
     return not signed or (len(signed) == 1 and signed[0] % 2 != 0 and is_nonzero)
 
 
+def _difference(x: Expr) -> tuple[str, Expr, Expr, Expr] | None:
+    """If this is `scale * (f(a) - f(b))`, with f monotone on the line and scale > 0: f, scale, a and b."""
+    offset, terms = terms_of(x)
+    if len(terms) != 2 or not offset.equals(0):
+        return None
+    (c, first), (d, second) = terms if terms[0][0].lo > 0 else terms[::-1]
+    function = FUNCTIONS.get(first.op)
+    is_monotone = function is not None and function.slope and function.domain == functions.REALS
+    if is_monotone and first.op == second.op and c.lo > 0 and _plus(c, d).equals(0):
+        return first.op, c, first.args[0], second.args[0]
+    return None
+
+
 def _log(x: Expr) -> Expr | None:
     scale, rest = coefficient_of(x)
     offset, terms = terms_of(x)
@@ -260,6 +273,14 @@ def _log(x: Expr) -> Expr | None:
         return call("log1p", x - 1)
     if len(terms) == 1 and offset.lo > 0 and _plus(offset, terms[0][0]).equals(0):
         return call("log", offset) + call("log1p", -terms[0][1])
+    match _difference(x):
+        case ("sigmoid", scale, a, b):
+            tails = call("softplus", -a) + call("softplus", b)
+            return call("log", scale) + call("log1mexp", b - a) - tails
+        case ("erf", scale, a, b):
+            return call("log", 2 * scale) + call("log_ndtr_difference", a * np.sqrt(2), b * np.sqrt(2))
+        case ("erfc", scale, a, b):
+            return call("log", 2 * scale) + call("log_ndtr_difference", a * -np.sqrt(2), b * -np.sqrt(2))
     match x.op:
         case "exp":
             return x.args[0]
@@ -280,12 +301,37 @@ def _log1p(x: Expr) -> Expr | None:
     return None if terms_of(shifted)[0].equals(1) else call("log", shifted)
 
 
+def _log1mexp(x: Expr) -> Expr | None:
+    """The log of a probability's complement, as a survival function is made from a CDF."""
+    scale, rest = coefficient_of(x)
+    if rest.op == "softplus" and scale.equals(-1):
+        return -call("softplus", -rest.args[0])
+    return x.args[0] if x.op == "log1mexp" else call(x.op, -x.args[0]) if x.op == "log_ndtr" else None
+
+
 def _less(a: Expr, b: Expr) -> Expr | None:
     touching = a.facts.atomless or b.facts.atomless or (b.lo == 0 and (a.facts.nonzero or b.facts.nonzero))
     return ONE if a.hi <= b.lo and touching else ZERO if a is b else None
 
 
+def _without_common_scale(x: Expr) -> Expr:
+    """A sum divided by the positive factors that all its terms share."""
+    offset, terms = terms_of(x)
+    if len(terms) < 2 or not offset.equals(0):
+        return x
+    shared = [
+        (base, -power)
+        for base, power in factors_of(terms[0][1])
+        if base.lo >= 0 and base.facts.nonzero and all((base, power) in factors_of(e) for _, e in terms)
+    ]
+    return total(product([(c, 1), (e, 1), *shared]) for c, e in terms) if shared else x
+
+
 def _at_most(a: Expr, b: Expr) -> Expr | None:
+    if a.equals(0) and (reduced := _without_common_scale(b)) is not b:
+        return call("le", ZERO, reduced)
+    if a.equals(0) and (found := _difference(b)):
+        return call("le", ZERO, (found[2] - found[3]) * FUNCTIONS[found[0]].slope)
     return ZERO if _less(b, a) is ONE else ONE if a is b else None
 
 
@@ -369,10 +415,32 @@ def _divide(a: Expr, b: Expr) -> Expr | None:
     return None if a.facts.integer and b.is_const and b.facts.integer and not b.equals(1) else a / b
 
 
+def _logaddexp(a: Expr, b: Expr) -> Expr | None:
+    """Rows in which one side is impossible, as a point mass is in a mixture, are just the other side."""
+    for side, other in ((a, b), (b, a)):
+        offset, terms = terms_of(side)
+        if (impossible := np.isneginf(offset.data)).all():
+            return other
+        if impossible.any():
+            possible = _linear(const(np.where(impossible, offset.hi, offset.data)), terms)
+            return where(impossible, other, call("logaddexp", possible, other))
+    return None
+
+
+def _is_nan(x: Expr) -> Expr | None:
+    offset, terms = terms_of(x)
+    if x.op == "log" and _is_finite(x.args[0]):
+        return call("lt", x.args[0], ZERO)
+    if x.op == "add" and len(terms) == 1 and terms[0][0].facts.nonzero and np.isfinite(offset.data).all():
+        return call("isnan", terms[0][1]) if np.isfinite(terms[0][0].data).all() else None
+    return ZERO if _is_finite(x) else None
+
+
 _RULES: dict[str, Callable[..., Expr | None]] = {
     "where": _where,
     "log": _log,
     "log1p": _log1p,
+    "log1mexp": _log1mexp,
     "lt": _less,
     "le": _at_most,
     "eq": _equal,
@@ -386,8 +454,8 @@ _RULES: dict[str, Callable[..., Expr | None]] = {
     "sign": lambda x: ONE if x.lo >= 0 and x.facts.nonzero else None,
     "max": lambda a, b: a if a.lo >= b.hi else b if b.lo >= a.hi else None,
     "min": lambda a, b: a if a.hi <= b.lo else b if b.hi <= a.lo else None,
-    "logaddexp": lambda a, b: b if a is IMPOSSIBLE else a if b is IMPOSSIBLE else None,
-    "isnan": lambda x: ZERO if _is_finite(x) else None,
+    "logaddexp": _logaddexp,
+    "isnan": _is_nan,
     **dict.fromkeys(("floor", "ceil", "trunc", "rint"), lambda x: x if x.facts.integer else None),
 }
 

@@ -56,7 +56,9 @@ def _constraints(test: Expr, size: int, origin: str) -> Iterator[Family]:
             term = rows.take(reduction.term, used)
             yield from _constraints(call("not", term) if negated else term, len(used), origin)
         elif not part.equals(1):
-            yield Family(part, len(chosen) if part.shape else 1, origin, is_constraint=True)
+            # A check on shared parameters, such as cutpoints, is repeated for every observation.
+            distinct = rows.group_rows([c.data for c in rows.columns_of(part)], len(chosen))[1]
+            yield Family(part, len(chosen), origin, is_constraint=True).take(np.sort(distinct))
 
 
 def _has_sum(expr: Expr) -> bool:

@@ -32,6 +32,11 @@ def _log1mexp(x: Any) -> Any:
     return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
 
+def _log_ndtr_difference(upper: Any, lower: Any) -> Any:
+    near, far = special.log_ndtr(np.minimum(upper, -lower)), special.log_ndtr(np.minimum(lower, -upper))
+    return near + _log1mexp(far - near)
+
+
 def _test(function: Callable[..., Any]) -> Function:
     return Function(function, image=UNIT, integer=True)
 
@@ -84,6 +89,7 @@ FUNCTIONS: dict[str, Function] = {
     "erfinv": Function(special.erfinv, 1, domain=(-1.0, 1.0)),
     "erfcinv": Function(special.erfcinv, -1, domain=(0.0, 2.0)),
     "log_ndtr": Function(special.log_ndtr, 1, -1),
+    "log_ndtr_difference": Function(_log_ndtr_difference, image=(-INF, 0.0)),
     "ndtri_exp": Function(special.ndtri_exp, 1, domain=(-INF, 0.0)),
     "gamma": Function(special.gamma),
     "psi": Function(special.psi),
@@ -97,6 +103,8 @@ FUNCTIONS: dict[str, Function] = {
     "betaincinv": Function(special.betaincinv, image=UNIT),
     "hyp2f1": Function(special.hyp2f1),
     "i0": Function(special.i0, bend=1, image=(1.0, INF)),
+    "i0e": Function(special.i0e, image=UNIT),
+    "i1e": Function(special.i1e, image=(-1.0, 1.0)),
     "i1": Function(special.i1, 1),
     "j0": Function(special.j0),
     "j1": Function(special.j1),

@@ -12,7 +12,6 @@ from pymc.pytensorf import compile as compile_function
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant
-from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar import ScalarType
 from pytensor.tensor.blockwise import Blockwise
@@ -22,6 +21,7 @@ from pytensor.xtensor.type import XTensorType
 from pymc_dobrushin.graph import checks, tensors
 from pymc_dobrushin.graph.expr import IMPOSSIBLE, ZERO, const, read, where
 from pymc_dobrushin.graph.nodes import Facts
+from pymc_dobrushin.graph.ragged import Masked, lower_ragged
 from pymc_dobrushin.graph.scalar_ops import NoRule
 from pymc_dobrushin.graph.sources import Callback, Variable
 from pymc_dobrushin.graph.tensor_ops import Ragged, lower_op
@@ -36,7 +36,11 @@ def _is_array(variable: Any) -> bool:
 
 
 def _is_known(value: Any) -> bool:
-    return value.expr.is_const if isinstance(value, Tensor) else value is not OPAQUE
+    return (
+        value.expr.is_const
+        if isinstance(value, Tensor)
+        else not (value is OPAQUE or isinstance(value, Masked))
+    )
 
 
 def _wrap(variable: Any, value: Any) -> Any:
@@ -63,6 +67,12 @@ def _solve_by_inverse(node: Any) -> Any | None:
     return pt.matmul(inverse, right) if op.b_ndim == 2 else pt.matmul(inverse, right[..., None])[..., 0]
 
 
+def _checked(value: Any, conditions: list[Tensor]) -> Any:
+    if isinstance(value, Masked):
+        return Masked(_checked(value.whole, conditions), value.kept)
+    return Tensor(where(checks.all_hold(conditions), value.expr, IMPOSSIBLE), value.shape)
+
+
 class Lowering:
     """Lowers graphs whose inputs were given to `bind`, sharing the work between them."""
 
@@ -77,7 +87,9 @@ class Lowering:
             self._lowered = {
                 key: value
                 for key, value in self._lowered.items()
-                if not (isinstance(value, Tensor) and old in value.expr.upstream)
+                if not (
+                    isinstance(value, Masked) or (isinstance(value, Tensor) and old in value.expr.upstream)
+                )
             }
         self._inputs[graph_input], self._examples[graph_input] = variable, example
         flat = Tensor(variable.elements if variable.size else ZERO, (variable.size,))
@@ -85,10 +97,12 @@ class Lowering:
 
     def __call__(self, output: Any) -> Tensor:
         result = self.value(output)
+        if isinstance(result, Masked):
+            return result.filled(0)
         return self._fall_back(output) if result is OPAQUE else result
 
     def value(self, output: Any) -> Any:
-        """A `Tensor`, a constant of another type such as a sparse matrix, or `OPAQUE`."""
+        """A `Tensor`, a constant of another type such as a sparse matrix, `Masked`, or `OPAQUE`."""
         stack = [output]
         while stack:
             variable = stack[-1]
@@ -121,7 +135,7 @@ class Lowering:
         except (NoRule, Ragged) as failure:
             if all(map(_is_known, inputs)):
                 return self._perform(node, inputs)
-            is_ragged = isinstance(failure, Ragged)
+            is_ragged = isinstance(failure, Ragged) or any(isinstance(x, Masked) for x in inputs)
             return [
                 self._fall_back(out) if _is_array(out) and not (is_ragged and None in _shape(out)) else OPAQUE
                 for out in node.outputs
@@ -131,20 +145,23 @@ class Lowering:
     def _by_rule(self, node: Any, inputs: list[Any]) -> Any:
         op = node.op
         if isinstance(op, CheckParameterValue):
-            return Tensor(where(checks.all_hold(inputs[1:]), inputs[0].expr, IMPOSSIBLE), inputs[0].shape)
+            return _checked(inputs[0], [x.filled(1) if isinstance(x, Masked) else x for x in inputs[1:]])
         if isinstance(op, RNGConsumerOp):
             # A log density may ask for the shape of a random variable, but never for its value.
             return [Tensor(const(np.nan), self._shape_of(x)) if _is_array(x) else None for x in node.outputs]
+        if any(isinstance(x, Masked) for x in inputs):
+            return lower_ragged(node, inputs)
         if len(inputs) == 2 and not _is_known(inputs[1]) and (product := _solve_by_inverse(node)) is not None:
             return self.value(product)
         if not all(isinstance(x, Tensor) for x in inputs) and all(map(_is_known, inputs)):
             raise NoRule
         try:
             return lower_op(op, node, *inputs)
+        except Ragged:
+            return lower_ragged(node, inputs)
         except NoRule:
             if isinstance(op, OpFromGraph):
-                inner = clone_replace(op.inner_outputs, dict(zip(op.inner_inputs, node.inputs, strict=True)))
-                return [self.value(output) for output in inner]
+                return [self.value(output) for output in op.fgraph.bind(node.inputs)]
             raise
 
     @staticmethod

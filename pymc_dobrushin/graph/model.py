@@ -18,7 +18,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.xtensor.basic import XOp
 
 from pymc_dobrushin.errors import UnsupportedModelError
-from pymc_dobrushin.graph import families, fingerprint, supports, transforms
+from pymc_dobrushin.graph import families, fingerprint, laws, supports, transforms
 from pymc_dobrushin.graph.densities import DENSITIES
 from pymc_dobrushin.graph.evaluate import Values, evaluate
 from pymc_dobrushin.graph.factor_graph import FactorGraph
@@ -68,6 +68,7 @@ class LoweredModel:
         self._kept = {rv: t for rv, t in self._transforms.items() if not transforms.is_understood(rv, t)}
         self._values = {rv: model.rvs_to_values[rv] for rv in model.basic_RVs}
         for rv in model.free_RVs:
+            laws.refuse_atoms(rv)
             self._values[rv] = (self._values[rv] if rv in self._kept else rv).type(name=rv.name)
         logps = transformed_conditional_logp(
             model.basic_RVs, rvs_to_values=self._values, rvs_to_transforms=self._kept
@@ -114,7 +115,8 @@ class LoweredModel:
         densities = densities or [self._lowering(self._logps[rv])]
         found = [family for density in densities for family in families.split(density, rv.name)]
         if rv in self._transforms and rv not in self._kept:
-            for test in transforms.conditions(rv, self._transforms[rv], self._values[rv]):
+            value = self._values[rv]
+            for test in transforms.conditions(rv, self._transforms[rv], value) + laws.conditions(rv, value):
                 found += families.require(self.lower(test), rv.name)
         return found
 
@@ -133,7 +135,7 @@ class LoweredModel:
         backward = point_value if transform is None else transform.backward(point_value, *rv.owner.inputs)
         tensor = self.lower(backward)
         start = evaluate(tensor.flat, Values({**self.start, held: example.ravel().astype(float)}))
-        integer = np.dtype(rv.dtype).kind != "f"
+        integer = laws.is_discrete(rv)
         variable = Variable(
             name=rv.name,
             size=tensor.size,

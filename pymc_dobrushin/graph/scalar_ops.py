@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_dobrushin.graph.expr import ONE, Expr, call, clip, product, total, truth, where
+from pymc_dobrushin.graph import idioms
+from pymc_dobrushin.graph.expr import ONE, Expr, call, clip, product, total, truth
 
 
 class NoRule(Exception):
@@ -17,7 +18,7 @@ _SAME_NAME = (
     "Abs Sign Floor Ceil Trunc Exp Expm1 Log Log1p Log1mexp Sigmoid Softplus Sin Cos Tan ArcSin ArcCos "
     "ArcTan2 Sinh Cosh Tanh ArcSinh ArcCosh ArcTanh GammaLn Gamma Psi Erf Erfc Erfcx Erfinv Erfcinv Owens_t "
     "GammaInc GammaIncC GammaIncInv GammaIncCInv BetaInc BetaIncInv Hyp2F1 I0 I1 J0 J1 Jv Ive Kve Mod Pow "
-    "ArcTan LT LE EQ IsNan"
+    "ArcTan I0e I1e LT LE EQ IsNan"
 )
 
 
@@ -33,7 +34,7 @@ _RULES: dict[str, Callable[..., Expr]] = {
     **{name: partial(call, name.lower()) for name in _SAME_NAME.split()},
     "Add": lambda *args: total(args),
     "Mul": lambda *args: product((arg, 1) for arg in args),
-    "Sub": Expr.__sub__,
+    "Sub": idioms.subtract,
     "Neg": Expr.__neg__,
     "TrueDiv": partial(call, "divide"),
     "IntDiv": lambda a, b: call("floor", call("divide", a, b)),
@@ -52,7 +53,7 @@ _RULES: dict[str, Callable[..., Expr]] = {
     "IsInf": lambda x: call("eq", call("abs", x), np.inf),
     "Maximum": _chain("max"),
     "Minimum": _chain("min"),
-    "Switch": where,
+    "Switch": idioms.switch,
     "Clip": clip,
     "Second": lambda _, x: x,
     "Identity": lambda x: x,
@@ -65,9 +66,9 @@ _LOGICAL: dict[str, Callable[..., Expr]] = {
 
 
 def lower_scalar(scalar_op: Any, dtype: str, *args: Expr) -> Expr:
-    """`dtype` is the output's. Ops from outside PyTensor have no rule, whatever their name."""
+    """`dtype` is the output's. Ops from outside PyTensor and PyMC have no rule, whatever their name."""
     name = type(scalar_op).__name__
-    if not type(scalar_op).__module__.startswith("pytensor."):
+    if not type(scalar_op).__module__.startswith(("pytensor.", "pymc.")):
         raise NoRule
     if name == "Cast":
         return truth(args[0]) if dtype == "bool" else call("trunc", args[0]) if "int" in dtype else args[0]

@@ -5,6 +5,7 @@ from functools import partial, singledispatch
 from typing import Any
 
 import numpy as np
+from pymc.distributions.dist_math import SplineWrapper
 from pytensor.compile.ops import DeepCopyOp, ViewOp
 from pytensor.raise_op import CheckAndRaise
 from pytensor.sparse.math import Dot as SparseDot
@@ -19,7 +20,7 @@ from pytensor.xtensor.basic import TensorFromXTensor, XTensorFromTensor
 from scipy import sparse
 
 from pymc_dobrushin.graph import rows, tensors
-from pymc_dobrushin.graph.expr import ZERO, Expr, call, positions, truth, where
+from pymc_dobrushin.graph.expr import ZERO, Expr, call, const, lookup, positions, truth, where
 from pymc_dobrushin.graph.scalar_ops import NoRule, lower_scalar
 from pymc_dobrushin.graph.tensors import Tensor, constant, elementwise, rearrange
 
@@ -247,6 +248,28 @@ def _sparse_dot(op: Any, node: Any, left: Any, right: Any) -> Tensor:
     if sparse.issparse(right) and isinstance(left, Tensor):
         return rearrange(tensors.sparse_matmul(right.T, rearrange(left, np.transpose)), np.transpose)
     raise NoRule
+
+
+@_rule(extra_ops.SearchsortedOp)
+def _searchsorted(op: Any, node: Any, table: Tensor, x: Tensor, *sorter: Tensor) -> Tensor:
+    if sorter or not table.expr.is_const or not table.size or x.expr.is_const:
+        raise NoRule
+    return Tensor(tensors.count_below(table.value, x.expr, "lt" if op.side == "left" else "le"), x.shape)
+
+
+@_rule(SplineWrapper)
+def _spline(op: Any, node: Any, x: Tensor) -> Tensor:
+    """The broken line of `pm.Interpolated`, which is zero beyond its ends."""
+    knots, heights = op.spline.get_knots(), op.spline.get_coeffs()
+    if len(knots) != len(heights) or op.spline.ext != 1:
+        raise NoRule
+    piece = tensors.count_below(knots[:-1], x.expr) - 1
+    left, height, slope = (
+        lookup(const(table), positions(0), piece, len(knots) - 1)
+        for table in (knots[:-1], heights[:-1], np.diff(heights) / np.diff(knots))
+    )
+    inside = call("and", call("le", knots[0], x.expr), call("le", x.expr, knots[-1]))
+    return Tensor(where(inside, call("max", height + slope * (x.expr - left), 0), 0), x.shape)
 
 
 @_rule(basic.ARange, basic.Nonzero, basic.Eye, extra_ops.Unique)

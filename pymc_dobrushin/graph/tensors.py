@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import Any
 from weakref import WeakValueDictionary
@@ -11,6 +12,7 @@ from scipy import sparse
 
 from pymc_dobrushin.graph import rows
 from pymc_dobrushin.graph.expr import (
+    IMPOSSIBLE,
     ONE,
     ZERO,
     Expr,
@@ -167,6 +169,12 @@ def _varies_along(expr: Expr, ndim: int, axes: Sequence[int]) -> bool:
     return any(shape[axis] > 1 for axis in axes)
 
 
+def _is_stacked(expr: Expr, ndim: int, axes: Sequence[int], length: int) -> bool:
+    """Whether a few different formulas lie along the axes, as a mixture's list of components does."""
+    masks = (node.args[0] for node in walk([expr]) if node.op == "where" and node.args[0].is_const)
+    return length <= 8 and any(_varies_along(mask, ndim, axes) for mask in masks)
+
+
 def _reduce_dense(kind: str, weights: Expr, term: Expr, shape: tuple[int, ...], axes: Sequence[int]) -> Expr:
     """Reduce `weights * term`, keeping the reduced axes and never expanding along the others."""
     own = np.broadcast_shapes(
@@ -198,6 +206,10 @@ def reduce(kind: str, tensor: Tensor, axes: Sequence[int] | None, keepdims: bool
         expr = const(REDUCTIONS[kind][1])
     elif not axes or (kind in ("max", "min") and not _varies_along(tensor.expr, ndim, axes)):
         expr = tensor.expr
+    elif kind == "logaddexp" and len(axes) == 1 and _is_stacked(tensor.expr, ndim, axes, length):
+        expr = IMPOSSIBLE
+        for k in range(length):
+            expr = call(kind, expr, rearrange(tensor, partial(np.take, indices=[k], axis=axes[0])).expr)
     elif kind != "sum":
         expr = _reduce_dense(kind, ONE, tensor.expr, tensor.shape, axes) if length > 1 else tensor.expr
     else:
@@ -303,6 +315,16 @@ def gather(tensor: Tensor, indices: Sequence[slice | Tensor]) -> Tensor:
         return lookup(like(node, table), positions(base), k, span)
 
     return Tensor(where(valid, transform(tensor.expr, follow), np.nan), shape)
+
+
+def count_below(table: np.ndarray, value: Expr, test: str = "le") -> Expr:
+    """How many entries of a sorted table pass `entry <= value`, or `<`, found by bisection."""
+    steps = 2 ** np.arange(len(table).bit_length())[::-1]
+    padded = const(np.concatenate([table, np.full(2 * steps[0], np.inf)]))
+    count = ZERO
+    for step in steps:
+        count += call(test, lookup(padded, positions(step - 1), count, 2 * int(steps[0])), value) * step
+    return call("min", count, len(table))
 
 
 def is_polynomial(expr: Expr) -> bool:

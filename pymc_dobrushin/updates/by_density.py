@@ -8,7 +8,7 @@ import numpy as np
 from pymc_dobrushin.backend.density import Terms, density_kernel
 from pymc_dobrushin.backend.program import Call, Stage, buffer
 from pymc_dobrushin.graph import algebra, rows
-from pymc_dobrushin.graph.evaluate import Values, evaluate
+from pymc_dobrushin.graph.evaluate import enclose
 from pymc_dobrushin.graph.expr import ZERO, Expr, at, call, coefficient_of, read, symbol, total, where
 from pymc_dobrushin.graph.focus import Edges
 from pymc_dobrushin.graph.nodes import Source
@@ -61,7 +61,7 @@ def _from_statistics(site: Conditional, table: Source, scale: Scale) -> Expr:
     row = [read(table, k * (site.size + 1) + np.arange(site.size)) for k in range(2, 3 + len(site.bases))]
     current, statistics, value = row[0], dict(zip(site.bases, row[1:], strict=True)), scale.value
     parts = [scale.log_jacobian]
-    if site.x in statistics and site.x**2 in statistics:
+    if site.x in statistics and site.x**2 in statistics and not site.x.is_boolean:
         # Relative to the present value, so that a mean far from zero cancels before it is squared.
         parts.append(
             (value - current) * (statistics.pop(site.x) + statistics.pop(site.x**2) * (value + current))
@@ -154,9 +154,12 @@ def is_concave_on_integers(site: Conditional) -> bool:
     for edges in site.terms:
         scale, term = coefficient_of(edges.expr)
         line = algebra.line(term.args[0]) if term.op == "gammaln" and edges.owner is None else None
-        if line and line[0].equals(1) and not line[1].sources:
-            shift = np.broadcast_to(evaluate(line[1], Values()), edges.size)
-            shifts.append((edges.site, shift, rows.column(scale, edges.size)))
+        if line and line[0].equals(1) and (line[1].facts.integer or not line[1].sources):
+            # A smaller shift bends the term more, so each takes the one that is worst for concavity.
+            weight = rows.column(scale, edges.size)
+            shifts.append(
+                (edges.site, np.where(weight > 0, *enclose(line[1], dict(site.graph.bounds))), weight)
+            )
         elif not concave_form(site, edges, Scale(LINEAR, site.x)):
             return False
     if not shifts:
