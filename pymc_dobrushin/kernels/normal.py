@@ -76,3 +76,25 @@ def draw_truncated_normal(a: Any, lo: int, hi: int) -> int:
             _truncated(stream, b, precision, lower, upper) if lower < upper else lower, lower, upper
         )
     return 0
+
+
+@inlined
+def draw_indicator_and_normal(a: Any, lo: int, hi: int) -> int:
+    """Rows 0 and 1 hold b and c for an indicator at zero, rows 2 and 3 at one, and row 4 its other log odds.
+
+    The indicator is drawn with the normal integrated out, and goes to argument 6.
+    """
+    key, draws, indicators = key_of(a[1], a[2]), floats(a[5]), floats(a[6])
+    for s in range(lo, hi):
+        noise, u = normal_at(key, 2 * s), uniform_at(key, 4 * s + 2)
+        b_off, b_on, var_off, var_on = row(a, 0)[s], row(a, 2)[s], -0.5 / row(a, 1)[s], -0.5 / row(a, 3)[s]
+        if not (0.0 < var_off < INF and 0.0 < var_on < INF):
+            return failure(UNDEFINED if var_off != var_off or var_on != var_on else IMPROPER, s)
+        logit = row(a, 4)[s] + 0.5 * (b_on * b_on * var_on - b_off * b_off * var_off)
+        if logit != logit:
+            return failure(UNDEFINED, s)
+        sd_off, sd_on = math.sqrt(var_off), math.sqrt(var_on)
+        is_on = u * (sd_on + sd_off * exp(-logit)) < sd_on
+        indicators[s] = select(is_on, 1.0, 0.0)
+        draws[s] = select(is_on, b_on * var_on + sd_on * noise, b_off * var_off + sd_off * noise)
+    return 0

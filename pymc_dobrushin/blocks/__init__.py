@@ -1,0 +1,1 @@
+"""Choose sites that mix: joint draws, whitened directions, and sums over latent counts."""
