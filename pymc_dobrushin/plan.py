@@ -16,6 +16,8 @@ from pymc_dobrushin.graph.moves import single_sites
 from pymc_dobrushin.graph.nodes import Source
 from pymc_dobrushin.graph.sources import Variable
 from pymc_dobrushin.graph.whitening import Whitening
+from pymc_dobrushin.blocks.scan import Scan
+from pymc_dobrushin.updates.schedule import sweep_program
 from pymc_dobrushin.settings import Settings
 from pymc_dobrushin.updates.choice import best_update
 from pymc_dobrushin.updates.conditional import Conditional
@@ -49,13 +51,7 @@ class Plan:
 
     @cached_property
     def program(self) -> Program:
-        """Every sweep computes its caches afresh, so that the state alone decides what follows."""
-        runs: list[tuple[Sequence[Stage], Any]] = []
-        fresh: set[Source] = set()
-        for update, classes in self.schedule:
-            runs += [(list(refreshed(update.reads, fresh)), [0]), (update.stages, classes)]
-            fresh = {s for s in fresh if s in update.maintains or not s.depends_on(update.variables)}
-        return Program.of(runs)
+        return sweep_program(self.schedule)
 
     def encode(self, state: Mapping[Source, np.ndarray]) -> dict[Source, np.ndarray]:
         """A state of the model's variables, in the sampler's coordinates."""
@@ -67,51 +63,40 @@ class Plan:
     def table(self) -> pd.DataFrame:
         found: dict[tuple[str, str], dict[str, Any]] = {}
         for update in self.updates:
-            name = ", ".join(variable.name for variable in update.variables)
-            row = {"sites": 0, "update": update.name, "exact": update.exact, "compiled": update.compiled}
-            found.setdefault((name, update.name), {**row, "note": update.note})["sites"] += update.size
+            label, kind = ", ".join(_names(update, self.whitenings)), update.name
+            if any(w.sites is m.variable and m.elements.min() < w.cuts[1] for w in self.whitenings for m in update.members):
+                kind += ", whitened"
+            row = {"sites": 0, "update": kind, "exact": update.exact, "compiled": update.compiled}
+            found.setdefault((label, kind), {**row, "note": update.note})["sites"] += update.size
         columns = ["sites", "update", "exact", "compiled", "note"]
-        return pd.DataFrame(list(found.values()), index=[name for name, _ in found], columns=columns)
+        return pd.DataFrame(list(found.values()), index=[label for label, _ in found], columns=columns)
 
 
-def _site_updates(
-    graph: FactorGraph, variable: Variable, settings: Settings, todo: np.ndarray
-) -> list[Update]:
-    """Single-site updates of the elements in the mask `todo`, first those that `order` lists."""
-    listed = [element for element in settings.listed_elements(variable) if todo[element]]
-    rest = np.setdiff1d(np.flatnonzero(todo), listed)
-    return [
-        best_update(Conditional(graph, single_sites(graph, variable, elements), in_order), settings.exact)
-        for elements, in_order in ((np.array(listed, int), True), (rest, False))
-        if len(elements)
-    ]
+def _names(update: Update, whitenings: Sequence[Whitening]) -> list[str]:
+    """The model's variables that an update stands for."""
+    by_sites = {whitening.sites: whitening for whitening in whitenings}
+    found = (by_sites[m.variable].names(m.elements) if m.variable in by_sites else [m.variable.name] for m in update.members)
+    return list(dict.fromkeys(name for names in found for name in names))
 
 
-def _scheduled(
-    updates: list[Update], settings: Settings, owners: Mapping[Variable, Iterable[Variable]]
-) -> Iterator[tuple[Update, slice]]:
+def _scheduled(scan: Scan, settings: Settings) -> Iterator[tuple[Update, slice]]:
     """What `order` lists comes first, and the rest follows in the model's order."""
-    done = dict.fromkeys(updates, 0)
-    for name, index in [*settings.order, *((name, None) for name in settings.names)]:
-        for update in updates:
-            names = [original.name for v in update.variables for original in owners.get(v, [v])]
-            if name in names and done[update] < update.classes:
-                stop = update.classes if index is None else done[update] + 1
-                yield update, slice(done[update], stop)
-                done[update] = stop
-                if index is not None:
-                    break
+    done = dict.fromkeys(scan.updates(), 0)
+    by_name: dict[str, list[Update]] = {name: [] for name in settings.names}
+    for update in done:
+        for name in _names(update, scan.whitenings):
+            by_name[name].append(update)
+    last = [variable.name for variable in scan.summed]
+    rest = [name for name in settings.names if name not in last] + last
+    for name, index in [*settings.order, *((name, None) for name in rest)]:
+        pending = [update for update in by_name[name] if done[update] < update.classes]
+        for update in pending if index is None else pending[:1]:
+            stop = update.classes if index is None else done[update] + 1
+            yield update, slice(done[update], stop)
+            done[update] = stop
 
 
 def make_plan(lowered: LoweredModel, settings: Settings) -> Plan:
     """The same model, data and settings give the same plan in every process."""
-    graph = lowered.graph
-    variables = [graph[name] for name in settings.names]
-    unlocked = unlock(graph, variables, settings.exact)
-    updates = list(unlocked.updates)
-    for variable in variables:
-        lower, upper = graph.bounds[variable]
-        if (todo := (lower < upper) & ~unlocked.taken[variable]).any():
-            updates += _site_updates(graph, variable, settings, todo)
-    updates = [unlocked.noted(update) for update in updates]
-    return Plan(lowered, settings, graph, (), tuple(_scheduled(updates, settings, {})))
+    scan = Scan(lowered, settings)
+    return Plan(lowered, settings, scan.graph, tuple(scan.whitenings), tuple(_scheduled(scan, settings)))

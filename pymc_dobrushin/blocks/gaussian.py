@@ -16,12 +16,11 @@ MAX_SETUP_OPERATIONS = 3e9
 type Entries = tuple[np.ndarray, np.ndarray, Expr]
 
 
-def _precision_entries(hessian: Hessian, members: np.ndarray, budget: float) -> list[Entries]:
+def _precision_entries(hessian: Hessian, budget: float) -> list[Entries]:
     """Rows, columns and values whose sum is the precision. A weight common to all rows is taken out."""
     found = []
     for size, expr, left, right in hessian.bends:
         weight, state = coefficient_of(expr)
-        left, right = left[:, members], right[:, members]
         if not state.shape:
             gram = sparse.coo_array(weighted_product(left, rows.column(weight, size), right))
             found.append((gram.row, gram.col, const(gram.data) * state))
@@ -65,37 +64,28 @@ def _by_row(lower: sparse.csc_array) -> list[np.ndarray]:
     return [array.astype(np.int32) for array in (starts, places, lower.indptr[column[places] + 1])]
 
 
-def joint_draw(hessian: Hessian, members: np.ndarray, budget: float) -> Update:
-    """Draw these elements of the group together, in at most `budget` operations a sweep."""
-    size, entries = len(members), _precision_entries(hessian, members, budget)
+def joint_draw(hessian: Hessian, budget: float) -> Update:
+    """Draw the group together, in at most `budget` operations a sweep."""
+    size, entries = hessian.group.size, _precision_entries(hessian, budget)
     is_constant = all(value.is_const for _, _, value in entries)
     row, column = (np.concatenate([np.zeros(0, int), *(part[k] for part in entries)]) for k in (0, 1))
     pattern = sparse.csr_array((np.ones(len(row), bool), (row, column)), shape=(size, size))
     plan = eliminate(pattern + pattern.T, MAX_SETUP_OPERATIONS if is_constant else budget, budget / 2)
     if plan is None:
         raise DoesNotFit("its factorisation would cost more than it saves")
-    members, vector = members[plan.order], buffer(size)
+    members, vector = plan.order, buffer(size)
     precision = _in_pattern(entries, plan)
     layout = plan.lower.indptr.astype(np.int32), plan.lower.indices.astype(np.int32), vector
-
-    def label(k: int) -> str:
-        variable, span = next(pair for pair in hessian.group.spans.items() if members[k] < pair[1].stop)
-        return variable.label(members[k] - span.start)
-
     factor = np.array(rows.column(precision, plan.lower.nnz)) if is_constant else buffer(plan.lower.nnz)
     factorise = library("cholesky.factorise", 0, 0, factor, *layout, *_by_row(plan.lower))
     stages = []
     if not isinstance(factor, np.ndarray):
         stages += [assign(factor, precision), Stage.between(factorise, [0, size])]
-    elif (machine := Machine()) and machine.entry(factorise)(0, size):
+    elif Machine().entry(factorise)(0, size):
         raise DoesNotFit("its precision is singular")
     stages.append(assign(vector, _gradient(hessian, members)))
     stages.append(Stage.between(library("cholesky.draw_step", CLOCK, SALT, factor, *layout), [0, size]))
-    sites = []
-    for variable, span in hessian.group.spans.items():
-        if len(own := np.flatnonzero((span.start <= members) & (members < span.stop))):
-            own = own[np.argsort(members[own])]
-            elements, every = members[own] - span.start, np.arange(len(own))
-            stages.append(row_loop([Store(variable, 0, read(vector, own))], positions(elements), every, np.array([0, len(own)])))
-            sites.append(Sites(variable, elements, np.zeros(len(own), int)))
-    return Update("joint normal", True, tuple(sites), tuple(stages), 1, label)
+    rank, group = np.argsort(members), hessian.group
+    stages += [assign(v, v.elements + read(vector, rank[span])) for v, span in group.spans.items()]
+    sites = tuple(Sites(v, np.arange(v.size), np.zeros(v.size, int)) for v in group.variables)
+    return Update("joint normal", True, sites, tuple(stages), 1, lambda k: group.label(members[k]))

@@ -124,7 +124,7 @@ def _choose(hessian: Hessian, states: Sequence[geometry.State], is_forced: bool)
         work = sum(matrix.nnz for _, _, matrix in hessian.slopes)
         budget = 1e9 if is_forced else max(30_000, work * min(2 * sweeps, 30))
         with suppress(DoesNotFit):
-            return Choice(hessian, why, joint=joint_draw(hessian, np.arange(group.size), budget))
+            return Choice(hessian, why, joint=joint_draw(hessian, budget))
     dense = dense if is_forced else _worth_whitening(hessian, state, dense)
     others = [variable for variable in group.variables if variable not in dense]
     shifts = list(directions.unseen_shifts(hessian, others).T) if sweeps > SLOW and len(others) > 1 else []

@@ -39,6 +39,10 @@ class Group:
         self.size = int(starts[-1])
         self._known: dict[tuple[Expr, int], Affine | None] = {}
 
+    def label(self, element: int) -> str:
+        variable, span = next(pair for pair in self.spans.items() if element < pair[1].stop)
+        return variable.label(element - span.start)
+
     def touches(self, expr: Expr) -> bool:
         return any(source.depends_on(self.variables) for source in expr.sources)
 

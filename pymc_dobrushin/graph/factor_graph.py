@@ -12,7 +12,7 @@ from pymc_dobrushin.graph.nodes import Source
 from pymc_dobrushin.graph.sources import Callback, Variable
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FactorGraph:
     """A posterior, up to a constant.
 

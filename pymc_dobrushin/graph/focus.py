@@ -323,7 +323,7 @@ def focus(graph: FactorGraph, move: Move) -> Focus:
             groups = [builder.tested(family.expr, family.size)]
         for site, row, expr in groups:
             links.append((site, row + factors))
-            if len(site) and expr.has_x:
+            if len(site) and expr.symbols:
                 edges.append(Edges(expr, len(site), site, family.is_constraint))
         factors += family.size
     needed = set().union(*(e.expr.sources for e in edges))

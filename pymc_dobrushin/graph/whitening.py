@@ -73,6 +73,16 @@ class Whitening:
     def value(self, variable: Variable) -> Expr:
         return self._image(sparse.eye_array(self.group.size, format="csr")[self.span(variable)])
 
+    def on_own_axes(self, direction: np.ndarray) -> np.ndarray:
+        """In the sites, a direction that moves only variables which keep their own axes."""
+        return np.concatenate([np.zeros(self.cuts[1]), self.matrix[:, self.cuts[1] :].T @ direction])
+
+    def names(self, elements: np.ndarray) -> list[str]:
+        """The variables that a run of sites stands for."""
+        is_kept = self.matrix[:, self.cuts[1] :].sum(axis=1) > 0
+        rows = self.matrix[:, elements].nonzero()[0] if elements.min() >= self.cuts[1] else np.flatnonzero(~is_kept)
+        return [v.name for v, span in self.group.spans.items() if ((span.start <= rows) & (rows < span.stop)).any()]
+
     def encode(self, flat: np.ndarray) -> np.ndarray:
         return self._solve(flat - self.shift)
 

@@ -16,7 +16,7 @@ from pymc_dobrushin.graph.expr import ONE, Expr, at, call, const, positions, rea
 from pymc_dobrushin.graph.factor_graph import FactorGraph
 from pymc_dobrushin.graph.focus import Edges, focus
 from pymc_dobrushin.graph.moves import Move
-from pymc_dobrushin.graph.nodes import Source
+from pymc_dobrushin.graph.nodes import SITE, Source
 from pymc_dobrushin.updates.tables import Column, tabulate
 from pymc_dobrushin.updates.update import Sites, Update
 
@@ -76,6 +76,8 @@ class Conditional:
         self.constraints = [e for e in self.focus.edges if e.is_constraint]
         self.curvature = Curvature(dict(graph.bounds))
         self.draws = buffer(move.size, "draws")
+        # Where the new value of each of the move's symbols is left.
+        self.drawn = {SITE: self.draws}
 
     @cached_property
     def _separated(self) -> tuple[dict[Expr, list[Edges]], list[Edges]]:
@@ -158,8 +160,9 @@ class Conditional:
         )
 
     def _store(self, source: Source, value: Expr, element: np.ndarray, site: np.ndarray) -> Stage:
-        drawn = at(value, read(self.draws, site))
-        return row_loop([Store(source, 0, drawn, "set")], positions(element), site, self.classes)
+        for name, held in self.drawn.items():
+            value = at(value, read(held, site), name)
+        return row_loop([Store(source, 0, value, "set")], positions(element), site, self.classes)
 
     def update(self, name: str, stages: Sequence[Stage], exact: bool = True) -> Update:
         """Complete the stages that fill `draws` with those that move the state there."""

@@ -44,6 +44,8 @@ class Update:
         The name of the site that a kernel's failure code refers to.
     maintains
         The derived sources that the stages keep up to date.
+    collapsed
+        Whether some other variable is summed out of the conditional.
     """
 
     name: str
@@ -54,6 +56,7 @@ class Update:
     label: Callable[[int], str]
     maintains: frozenset[Source] = field(default_factory=frozenset)
     note: str = ""
+    collapsed: bool = False
 
     @property
     def variables(self) -> tuple[Variable, ...]:

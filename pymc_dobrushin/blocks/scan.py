@@ -1,0 +1,230 @@
+"""Divide a step's variables into sites and blocks, and give each an update."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from itertools import pairwise
+
+import networkx as nx
+import numpy as np
+from pymc.exceptions import SamplingError
+
+from pymc_dobrushin.blocks import counts, directions, indicators, linear, pilot
+from pymc_dobrushin.blocks.forest import forest_draw
+from pymc_dobrushin.blocks.gaussian import joint_draw
+from pymc_dobrushin.blocks.geometry import State
+from pymc_dobrushin.errors import UnsupportedModelError
+from pymc_dobrushin.graph.affine import Group, NotLinear
+from pymc_dobrushin.graph.algebra import NotSmooth
+from pymc_dobrushin.graph.compress import compress
+from pymc_dobrushin.graph.factor_graph import FactorGraph
+from pymc_dobrushin.graph.hessian import Hessian
+from pymc_dobrushin.graph.layout import Layout
+from pymc_dobrushin.graph.model import LoweredModel
+from pymc_dobrushin.graph.moves import single_sites
+from pymc_dobrushin.graph.sources import Variable
+from pymc_dobrushin.graph.whitening import Whitening
+from pymc_dobrushin.settings import Settings
+from pymc_dobrushin.start import feasible_state
+from pymc_dobrushin.updates.choice import best_update
+from pymc_dobrushin.updates.conditional import Conditional
+from pymc_dobrushin.updates.joint import joint_update
+from pymc_dobrushin.updates.locks import unlock
+from pymc_dobrushin.updates.update import DoesNotFit, Update
+
+type Builder = Callable[[FactorGraph], Update]
+
+
+def _neighbours(graph: FactorGraph, variables: Sequence[Variable], constraints_only: bool = False) -> set[Variable]:
+    found = [f.expr.upstream for f in graph.families if f.is_constraint or not constraints_only]
+    shared = set().union(*(sources for sources in found if not sources.isdisjoint(variables)))
+    return {variable for variable in graph.variables if variable in shared and variable not in variables}
+
+
+class Scan:
+    """The updates of one sweep.
+
+    Attributes
+    ----------
+    graph
+        The model's factor graph in the sampler's coordinates.
+    whitenings
+        The changes of variable that lead to it.
+    summed
+        Latent counts that the other updates sum out. They must be drawn last.
+    """
+
+    def __init__(self, lowered: LoweredModel, settings: Settings) -> None:
+        self._lowered, self._settings = lowered, settings
+        self._variables = [lowered.graph[name] for name in settings.names]
+        self._free = [v for v in self._variables if v.size and not settings.listed_elements(v)]
+        self.graph = self._marginal = compress(lowered.graph)
+        self.whitenings: list[Whitening] = []
+        self.summed: list[Variable] = []
+        # Changing variables changes the graph, so updates are kept as functions of it.
+        self._blocks: list[tuple[Sequence[Variable], Builder]] = []
+        self._extras: list[Builder] = []
+        self._notes: dict[Variable, str] = {}
+        self._built: dict[object, list[Update]] = {}
+        if settings.blocks == "auto":
+            self._choose_blocks()
+        else:
+            self._follow([[lowered.graph[name] for name in group] for group in settings.blocks or ()])
+
+    def _claim(self, variables: Sequence[Variable], build: Builder) -> None:
+        """Raises `DoesNotFit` if the builder does."""
+        build = cache(build)
+        build(self._marginal)
+        self._blocks.append((variables, build))
+        self._free = [variable for variable in self._free if variable not in variables]
+
+    def _sum_out(self, variable: Variable) -> None:
+        if any(name == variable.name for name, _ in self._settings.order):
+            raise DoesNotFit("summed counts are drawn last, and `order` places them")
+        neighbours = _neighbours(self._marginal, [variable])
+        if any(other.discrete for other in neighbours) or neighbours.isdisjoint(self._variables):
+            raise DoesNotFit("the counts have no continuous rate to be drawn with")
+        self._marginal = compress(counts.summed_out(self._marginal, variable))
+        self.summed.append(variable)
+        self._free.remove(variable)
+
+    def _claim_forest(self, variables: Sequence[Variable]) -> None:
+        # Among other finite variables, single sites are what locks are found in and bounds are proved for.
+        graph = self._marginal
+        if any(v.discrete for v in _neighbours(graph, variables)) or _neighbours(graph, variables, True):
+            raise DoesNotFit("its sites are tied to others")
+        self._claim(variables, partial(forest_draw, variables=variables))
+
+    def _choose_blocks(self) -> None:
+        for variable in [v for v in self._free if v.discrete and np.isinf(v.facts.hi)]:
+            with suppress(DoesNotFit):
+                self._sum_out(variable)
+        for switch, value in indicators.partners(self._marginal, self._free):
+            if switch in self._free and value in self._free:
+                with suppress(DoesNotFit):
+                    self._claim([switch, value], partial(indicators.indicator_draw, switch=switch, value=value))
+        for variables in _connected(self._marginal, [v for v in self._free if v.discrete]):
+            with suppress(DoesNotFit):
+                self._claim_forest(variables)
+        self._place(linear.find_groups(self._marginal, self._free), is_forced=False)
+
+    def _follow(self, groups: Sequence[Sequence[Variable]]) -> None:
+        """The user's own blocks."""
+        real = []
+        for group in groups:
+            try:
+                if not all(variable in self._free for variable in group):
+                    raise DoesNotFit("one of them is empty, or has sites that `order` lists")
+                if any(variable.discrete for variable in group):
+                    self._follow_discrete(group)
+                elif all(linear.is_unconstrained(self._marginal, variable) for variable in group):
+                    real.append(Hessian(self._marginal, sorted(group, key=lambda variable: variable.serial)))
+                else:
+                    raise DoesNotFit("continuous variables in a block must have no bounds or constraints")
+            except (DoesNotFit, NotLinear, NotSmooth) as reason:
+                cause = reason if isinstance(reason, DoesNotFit) else "their density has no Hessian here"
+                raise UnsupportedModelError(
+                    f"`blocks` groups {[variable.name for variable in group]}, which cannot be drawn together: "
+                    f'{cause}. Leave them out, or use blocks="auto".'
+                ) from None
+        self._place(real, is_forced=True)
+
+    def _follow_discrete(self, group: Sequence[Variable]) -> None:
+        discrete, real = ([v for v in group if v.discrete == kind] for kind in (True, False))
+        if not real:
+            try:
+                self._claim(group, partial(forest_draw, variables=group))
+            except DoesNotFit:
+                self._claim(group, partial(_enumerated, variables=group))
+        elif len(discrete) == 1 and np.isinf(discrete[0].facts.hi):
+            self._sum_out(discrete[0])
+        elif len(group) == 2:
+            self._claim(group, partial(indicators.indicator_draw, switch=discrete[0], value=real[0]))
+        else:
+            raise DoesNotFit("discrete and continuous variables mix only as an indicator with its coefficient")
+
+    @cached_property
+    def _start(self) -> State:
+        lowered = self._lowered
+        try:
+            return feasible_state(lowered.graph, lowered.start, lowered.graph.variables, np.random.default_rng(0))
+        except SamplingError:
+            # The user's `initvals` may yet give one.
+            return lowered.start
+
+    def _place(self, groups: Sequence[Hessian], is_forced: bool) -> None:
+        @cache
+        def states() -> list[State]:
+            return pilot.typical_states(self.updates(), groups, self._start)
+
+        choices = [linear.choose(hessian, states, self._start, is_forced) for hessian in groups]
+        for choice in choices:
+            group, whitening = choice.hessian.group, choice.whitening
+            self._notes |= dict.fromkeys([whitening.sites] if whitening else group.variables, choice.note)
+            if choice.joint:
+                self._blocks.append((group.variables, partial(_joint, choice)))
+            if whitening:
+                is_whole = self._marginal is self.graph
+                self.graph = compress(whitening.applied_to(self.graph))
+                self._marginal = self.graph if is_whole else compress(whitening.applied_to(self._marginal))
+                self.whitenings.append(whitening)
+                group = Group([whitening.sites])
+            for shift in choice.shifts:
+                direction = whitening.on_own_axes(shift) if whitening else shift
+                self._extras.append(partial(directions.shift_update, group=group, direction=direction, exact=self._settings.exact))
+
+    def _single_sites(self, graph: FactorGraph, variable: Variable, elements: np.ndarray) -> list[Update]:
+        """First the elements that `order` lists, one by one."""
+        listed = np.array(self._settings.listed_elements(variable), int)
+        parts = (listed[np.isin(listed, elements)], True), (np.setdiff1d(elements, listed, assume_unique=True), False)
+        key = graph, variable, elements.tobytes()
+        if key not in self._built:
+            self._built[key] = [
+                best_update(Conditional(graph, single_sites(graph, variable, part), in_order), self._settings.exact)
+                for part, in_order in parts
+                if len(part)
+            ]
+        return self._built[key]
+
+    def _explained(self, update: Update) -> Update:
+        notes = [self._notes.get(update.variables[0], ""), update.note]
+        summed = [v for v in self.summed if not _neighbours(self.graph, [v]).isdisjoint(update.variables)]
+        notes += [f"{variable.name} is summed out" for variable in summed]
+        return replace(update, note="; ".join(filter(None, notes)), collapsed=bool(summed))
+
+    def updates(self) -> list[Update]:
+        graph = self._marginal
+        claimed = [variable for variables, _ in self._blocks for variable in variables]
+        rest = [v for v in self._variables if v in graph.variables and v not in claimed + self.summed]
+        unlocked = unlock(graph, rest, self._settings.exact)
+        found = list(unlocked.updates)
+        for variable in rest:
+            lower, upper = graph.bounds[variable]
+            found += self._single_sites(graph, variable, np.flatnonzero((lower < upper) & ~unlocked.taken[variable]))
+        found = [unlocked.noted(update) for update in found] + [build(graph) for _, build in self._blocks]
+        for whitening in self.whitenings:
+            for start, stop in pairwise(whitening.cuts):
+                found += self._single_sites(graph, whitening.sites, np.arange(start, stop))
+        found += [build(graph) for build in self._extras]
+        for variable in self.summed:
+            found += self._single_sites(self.graph, variable, np.arange(variable.size))
+        return list(map(self._explained, found))
+
+
+def _joint(choice: linear.Choice, graph: FactorGraph) -> Update:
+    if choice.joint and graph is choice.hessian.graph:
+        return choice.joint
+    return joint_draw(Hessian(graph, choice.hessian.group.variables), np.inf)
+
+
+def _enumerated(graph: FactorGraph, variables: Sequence[Variable]) -> Update:
+    offset = Layout(graph).offset
+    return joint_update(graph, np.concatenate([offset[v] + np.arange(v.size) for v in variables])[None])
+
+
+def _connected(graph: FactorGraph, variables: Sequence[Variable]) -> list[list[Variable]]:
+    links = nx.empty_graph(variables)
+    for family in graph.families:
+        nx.add_path(links, [v for v in family.expr.upstream if v in links])
+    return [sorted(part, key=lambda variable: variable.serial) for part in nx.connected_components(links)]
