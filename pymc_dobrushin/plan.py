@@ -1,6 +1,6 @@
 """The plan: which update moves each site, and in what order."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,20 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_dobrushin.backend.loops import refreshed
-from pymc_dobrushin.backend.program import Program, Stage
+from pymc_dobrushin.backend.program import Program
+from pymc_dobrushin.blocks.scan import Scan
 from pymc_dobrushin.graph.factor_graph import FactorGraph
 from pymc_dobrushin.graph.model import LoweredModel
-from pymc_dobrushin.graph.moves import single_sites
 from pymc_dobrushin.graph.nodes import Source
-from pymc_dobrushin.graph.sources import Variable
 from pymc_dobrushin.graph.whitening import Whitening
-from pymc_dobrushin.blocks.scan import Scan
-from pymc_dobrushin.updates.schedule import sweep_program
 from pymc_dobrushin.settings import Settings
-from pymc_dobrushin.updates.choice import best_update
-from pymc_dobrushin.updates.conditional import Conditional
-from pymc_dobrushin.updates.locks import unlock
+from pymc_dobrushin.updates.schedule import sweep_program
 from pymc_dobrushin.updates.update import Update
 
 

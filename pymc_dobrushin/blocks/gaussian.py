@@ -3,11 +3,11 @@
 import numpy as np
 from scipy import sparse
 
-from pymc_dobrushin.backend.loops import Store, assign, row_loop
+from pymc_dobrushin.backend.loops import assign
 from pymc_dobrushin.backend.program import CLOCK, SALT, Machine, Stage, buffer, library
 from pymc_dobrushin.blocks.elimination import Elimination, eliminate
 from pymc_dobrushin.graph import rows, tensors
-from pymc_dobrushin.graph.expr import Expr, coefficient_of, const, positions, read, total
+from pymc_dobrushin.graph.expr import Expr, coefficient_of, const, read, total
 from pymc_dobrushin.graph.hessian import Hessian, weighted_product
 from pymc_dobrushin.updates.update import DoesNotFit, Sites, Update
 

@@ -8,7 +8,17 @@ import numpy as np
 from scipy import sparse
 
 from pymc_dobrushin.graph import rows
-from pymc_dobrushin.graph.expr import ONE, ZERO, Expr, combine, factors_of, product, terms_of, total, transform
+from pymc_dobrushin.graph.expr import (
+    ONE,
+    ZERO,
+    Expr,
+    combine,
+    factors_of,
+    product,
+    terms_of,
+    total,
+    transform,
+)
 from pymc_dobrushin.graph.sources import Reduction, Variable
 
 MAX_UNROLLED = 8

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from pymc_dobrushin.backend.maths import INF, exp, log1p, maximum, minimum
-from pymc_dobrushin.backend.native import floats, helper, inlined, scratch
-from pymc_dobrushin.backend.random import exponential, key_of, normal, normal_at, restart, uniform
+from pymc_dobrushin.backend.native import floats, helper, inlined, scratch, select
+from pymc_dobrushin.backend.random import exponential, key_of, normal, normal_at, restart, uniform, uniform_at
 from pymc_dobrushin.kernels.common import IMPROPER, UNDEFINED, failure, interior, row
 
 
