@@ -58,7 +58,11 @@ class Plan:
         found: dict[tuple[str, str], dict[str, Any]] = {}
         for update in self.updates:
             label, kind = ", ".join(_names(update, self.whitenings)), update.name
-            if any(w.sites is m.variable and m.elements.min() < w.cuts[1] for w in self.whitenings for m in update.members):
+            if any(
+                w.sites is m.variable and m.elements.min() < w.cuts[1]
+                for w in self.whitenings
+                for m in update.members
+            ):
                 kind += ", whitened"
             row = {"sites": 0, "update": kind, "exact": update.exact, "compiled": update.compiled}
             found.setdefault((label, kind), {**row, "note": update.note})["sites"] += update.size
@@ -69,7 +73,10 @@ class Plan:
 def _names(update: Update, whitenings: Sequence[Whitening]) -> list[str]:
     """The model's variables that an update stands for."""
     by_sites = {whitening.sites: whitening for whitening in whitenings}
-    found = (by_sites[m.variable].names(m.elements) if m.variable in by_sites else [m.variable.name] for m in update.members)
+    found = (
+        by_sites[m.variable].names(m.elements) if m.variable in by_sites else [m.variable.name]
+        for m in update.members
+    )
     return list(dict.fromkeys(name for names in found for name in names))
 
 

@@ -53,4 +53,6 @@ def summed_out(graph: FactorGraph, counts: Variable) -> FactorGraph:
         raise DoesNotFit(_NOT_POISSON)
     marginal.append(Tensor(log_rate * lower + _exponential(log_rate), (counts.size,)))
     kept = [family for family in graph.families if counts not in family.expr.upstream]
-    return replace(graph, families=(*kept, *(f for part in marginal for f in families.split(part, counts.name))))
+    return replace(
+        graph, families=(*kept, *(f for part in marginal for f in families.split(part, counts.name)))
+    )

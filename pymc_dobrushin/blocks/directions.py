@@ -42,7 +42,9 @@ def marginal_precision(precision: sparse.csr_array, dense: np.ndarray) -> tuple[
     following = np.zeros((precision.shape[0], len(dense)))
     following[dense] = np.eye(len(dense))
     if len(others):
-        following[others] = -geometry.solve(precision[others][:, others], precision[others][:, dense].toarray())
+        following[others] = -geometry.solve(
+            precision[others][:, others], precision[others][:, dense].toarray()
+        )
     return following.T @ (precision @ following), following
 
 
@@ -92,7 +94,9 @@ def unseen_shifts(hessian: Hessian, variables: Sequence[Variable]) -> np.ndarray
         return levels[:, :0]
     stacked = np.concatenate(shared)
     used = stacked.any(axis=0)
-    return levels[:, used] @ linalg.null_space(linalg.qr(stacked[:, used], mode="r")[0][: used.sum()], rcond=1e-12)
+    return levels[:, used] @ linalg.null_space(
+        linalg.qr(stacked[:, used], mode="r")[0][: used.sum()], rcond=1e-12
+    )
 
 
 def shift_update(graph: FactorGraph, group: Group, direction: np.ndarray, exact: bool) -> Update:
@@ -101,7 +105,10 @@ def shift_update(graph: FactorGraph, group: Group, direction: np.ndarray, exact:
     column = sparse.csr_array(direction[:, None])
 
     def change(node: Expr, form: Affine) -> Expr:
-        return node + total(m * tensors.matrix_times(clean_product(matrix, column), distance) for m, matrix in form.matrices.items())
+        return node + total(
+            m * tensors.matrix_times(clean_product(matrix, column), distance)
+            for m, matrix in form.matrices.items()
+        )
 
     families = tuple(f for f in rewritten(graph, group, change) if distance in f.expr.upstream)
     bounds = {**graph.bounds, distance: (np.array([-np.inf]), np.array([np.inf]))}
@@ -112,7 +119,10 @@ def shift_update(graph: FactorGraph, group: Group, direction: np.ndarray, exact:
     return replace(
         update,
         name=f"{update.name} shift",
-        members=tuple(Sites(v, np.flatnonzero(steps), np.zeros(np.count_nonzero(steps), int)) for v, steps in moving.items()),
+        members=tuple(
+            Sites(v, np.flatnonzero(steps), np.zeros(np.count_nonzero(steps), int))
+            for v, steps in moving.items()
+        ),
         stages=(*update.stages, *moves, assign(distance, ZERO)),
         maintains=frozenset(),
         label=lambda _: "the level of " + " and ".join(variable.name for variable in moving),

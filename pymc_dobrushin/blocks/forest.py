@@ -48,11 +48,18 @@ def _factors(graph: FactorGraph, group: Group, count: int) -> Iterator[_Factors]
         if len(leaves) > 2 or not all(leaf.data in group.spans and leaf.args[0].is_const for leaf in leaves):
             raise DoesNotFit("some factor joins more than two of its sites")
         if leaves:
-            expr = substitute(family.expr, {leaf: value(n, leaf.data) for n, leaf in zip(_ENDS, leaves, strict=False)})
-            sites = tuple(rows.column(leaf.args[0], family.size) + group.spans[leaf.data].start for leaf in leaves)
+            expr = substitute(
+                family.expr, {leaf: value(n, leaf.data) for n, leaf in zip(_ENDS, leaves, strict=False)}
+            )
+            sites = tuple(
+                rows.column(leaf.args[0], family.size) + group.spans[leaf.data].start for leaf in leaves
+            )
             yield _Factors(expr, sites, "veto" if family.is_constraint else "sum")
     for variable, span in group.spans.items():
-        held, (lower, upper) = symbol(_ENDS[0], 0, count - 1, integer=True) + variable.facts.lo, graph.bounds[variable]
+        held, (lower, upper) = (
+            symbol(_ENDS[0], 0, count - 1, integer=True) + variable.facts.lo,
+            graph.bounds[variable],
+        )
         if not (inside := call("and", call("le", lower, held), call("le", held, upper))).equals(1):
             yield _Factors(inside, (np.arange(span.start, span.stop),), "veto")
 
@@ -72,7 +79,9 @@ def _rooted(pairs: Sequence[_Factors], size: int) -> tuple[np.ndarray, np.ndarra
     return order[1:].astype(int), np.where(parent[:size] == size, -1, parent[:size]).astype(int), tree
 
 
-def _filled(table: Source, width: int, count: int, parts: Sequence[tuple[Expr, np.ndarray, str]]) -> list[Stage]:
+def _filled(
+    table: Source, width: int, count: int, parts: Sequence[tuple[Expr, np.ndarray, str]]
+) -> list[Stage]:
     """Stages that total the parts, which are in the symbol `x`, into `count` rows of the table."""
     merged: dict[tuple[Expr, int, str], tuple[Expr, np.ndarray]] = {}
     for expr, place, how in parts:
@@ -87,10 +96,14 @@ def _filled(table: Source, width: int, count: int, parts: Sequence[tuple[Expr, n
     ]
 
 
-def _pair_tables(pairs: Sequence[_Factors], parent: np.ndarray, count: int) -> tuple[np.ndarray, list[tuple[Expr, np.ndarray, str]]]:
+def _pair_tables(
+    pairs: Sequence[_Factors], parent: np.ndarray, count: int
+) -> tuple[np.ndarray, list[tuple[Expr, np.ndarray, str]]]:
     """Each site's table, and the parts of the tables. Edges with the same factors share one."""
     entry, start = symbol(SITE, 0, count**2 - 1, integer=True), positions(0)
-    above, below = (lookup(const(digit), start, entry, count**2) for digit in np.divmod(np.arange(count**2), count))
+    above, below = (
+        lookup(const(digit), start, entry, count**2) for digit in np.divmod(np.arange(count**2), count)
+    )
     oriented, signatures = [], []
     for factors in pairs:
         for side, values in ((1, (above, below)), (0, (below, above))):
@@ -100,12 +113,17 @@ def _pair_tables(pairs: Sequence[_Factors], parent: np.ndarray, count: int) -> t
                 expr, child = part.at(*values), part.sites[side]
                 kind = rows.group_rows([column.data for column in rows.columns_of(expr)], len(child))[0]
                 signature = np.full(len(parent), -1)
-                signature[child] = np.where(np.bincount(child)[child] > 1, len(parent) + child + kind.max(), kind)
+                signature[child] = np.where(
+                    np.bincount(child)[child] > 1, len(parent) + child + kind.max(), kind
+                )
                 oriented.append((expr, child, part.how))
                 signatures.append(signature)
     table_of, examples = rows.group_rows(signatures, len(parent))
     picks = [np.flatnonzero(examples[table_of[child]] == child) for _, child, _ in oriented]
-    parts = [(rows.take(e, pick), table_of[child[pick]], how) for (e, child, how), pick in zip(oriented, picks, strict=True)]
+    parts = [
+        (rows.take(e, pick), table_of[child[pick]], how)
+        for (e, child, how), pick in zip(oriented, picks, strict=True)
+    ]
     return table_of, parts
 
 
@@ -132,8 +150,18 @@ def forest_draw(graph: FactorGraph, variables: Sequence[Variable]) -> Update:
     stages += _filled(pair, tables, count**2, parts)
     parents = np.where(parent[order] < 0, -1, rank[parent[order]]).astype(np.int32)
     is_bushy = np.bincount(parents + 1)[1:].max() > 2
-    layout = count, parents, pair, tables, table_of[order].astype(np.int32), is_bushy, buffer(max(size, count))
-    stages.append(Stage.between(library("forest.draw_forest", CLOCK, SALT, own, size, draws, *layout), [0, size]))
+    layout = (
+        count,
+        parents,
+        pair,
+        tables,
+        table_of[order].astype(np.int32),
+        is_bushy,
+        buffer(max(size, count)),
+    )
+    stages.append(
+        Stage.between(library("forest.draw_forest", CLOCK, SALT, own, size, draws, *layout), [0, size])
+    )
     stages += [assign(v, read(draws, rank[span]) + v.facts.lo) for v, span in group.spans.items()]
     return Update(
         name="forward filtering, backward sampling",

@@ -30,7 +30,13 @@ def _precision_entries(hessian: Hessian, budget: float) -> list[Entries]:
             raise DoesNotFit("its precision costs too much to assemble")
         i, j = rows.join(first.row, second.row, size)
         if len(i):
-            found.append((first.col[i], second.col[j], const(first.data[i] * second.data[j]) * rows.take(expr, first.row[i])))
+            found.append(
+                (
+                    first.col[i],
+                    second.col[j],
+                    const(first.data[i] * second.data[j]) * rows.take(expr, first.row[i]),
+                )
+            )
     return [entries for entries in found if len(entries[0])]
 
 

@@ -84,7 +84,9 @@ def conditional_mode(hessian: Hessian, state: State) -> State:
             step = solve(precision, gradient[:, None])[:, 0]
         except (linalg.LinAlgError, ValueError):
             # Where the density is not concave, the curvatures' sizes still give a direction uphill.
-            sizes = [(n, call("abs", expr), left, right) for n, expr, left, right in hessian.bends if left is right]
+            sizes = [
+                (n, call("abs", expr), left, right) for n, expr, left, right in hessian.bends if left is right
+            ]
             try:
                 step = solve(hessian.precision(values, sizes), gradient[:, None])[:, 0]
             except (linalg.LinAlgError, ValueError):

@@ -29,18 +29,25 @@ def _expressions(graph: FactorGraph) -> list[Expr]:
 def partners(graph: FactorGraph, variables: Sequence[Variable]) -> Iterator[tuple[Variable, Variable]]:
     """Each binary and real variable that are somewhere read element by element together."""
     indices: list[set[tuple[Variable, Expr]]] = [
-        {(n.data, n.args[0]) for n in walk([expr]) if n.op == "read" and n.args[0].is_const} for expr in _expressions(graph)
+        {(n.data, n.args[0]) for n in walk([expr]) if n.op == "read" and n.args[0].is_const}
+        for expr in _expressions(graph)
     ]
     for switch in (v for v in variables if v.discrete and v.elements.is_boolean):
         for value in (v for v in variables if not v.discrete and v.size == switch.size):
-            if any((value, index) in reads for reads in indices for source, index in reads if source is switch):
+            if any(
+                (value, index) in reads for reads in indices for source, index in reads if source is switch
+            ):
                 yield switch, value
 
 
 def indicator_draw(graph: FactorGraph, switch: Variable, value: Variable) -> Update:
     """Element by element: the indicator with a Gaussian coefficient integrated out, then the coefficient."""
     lower, upper = graph.bounds[switch]
-    if switch.size != value.size or value.discrete or not (switch.discrete and (lower == 0).all() and (upper == 1).all()):
+    if (
+        switch.size != value.size
+        or value.discrete
+        or not (switch.discrete and (lower == 0).all() and (upper == 1).all())
+    ):
         raise DoesNotFit("it is not a binary and a real variable of one size")
     move = single_sites(graph, value)
     flip = Assignment(switch, np.arange(switch.size), symbol(_INDICATOR, 0, 1, integer=True))

@@ -40,11 +40,14 @@ def is_unconstrained(graph: FactorGraph, variable: Variable) -> bool:
     lower, upper = graph.bounds[variable]
     is_free = not variable.discrete and np.isinf(lower).all() and np.isinf(upper).all()
     return is_free and not any(
-        variable in f.expr.upstream and (f.is_constraint or f.origin in graph.fallbacks) for f in graph.families
+        variable in f.expr.upstream and (f.is_constraint or f.origin in graph.fallbacks)
+        for f in graph.families
     )
 
 
-def _predictor_counts(graph: FactorGraph, variables: Sequence[Variable], numbers: Sequence[int]) -> dict[int, int]:
+def _predictor_counts(
+    graph: FactorGraph, variables: Sequence[Variable], numbers: Sequence[int]
+) -> dict[int, int]:
     group = Group(variables)
     return {k: len(Predictors.of(graph.families[k], group).forms) for k in numbers}
 
@@ -106,7 +109,10 @@ def _keeps_single_sites(hessian: Hessian, state: geometry.State) -> str:
     # An isolated Gaussian has a certified bound in any sites; a random scale rules one out in all.
     is_isolated = hessian.is_gaussian and not hessian.outside([part.family.expr for part in hessian.parts])
     has_random_scale = any(not v.facts.integer for v in hessian.outside([bend[1] for bend in hessian.bends]))
-    if not (is_isolated or has_random_scale) and geometry.least_dobrushin_radius(hessian, state) < CERTIFIABLE:
+    if (
+        not (is_isolated or has_random_scale)
+        and geometry.least_dobrushin_radius(hessian, state) < CERTIFIABLE
+    ):
         return "single sites meet Dobrushin's condition, which the error bounds need"
     return ""
 
@@ -116,7 +122,9 @@ def _choose(hessian: Hessian, states: Sequence[geometry.State], is_forced: bool)
     if not is_forced and (reason := _keeps_single_sites(hessian, state)):
         return Choice(hessian, reason)
     # Far from the mode a curvature may be negative, so only Gaussians are judged at the pilot's states.
-    sweeps = max(geometry.slowness(hessian.precision(Values(s))) for s in (states if hessian.is_gaussian else [state]))
+    sweeps = max(
+        geometry.slowness(hessian.precision(Values(s))) for s in (states if hessian.is_gaussian else [state])
+    )
     why = "`blocks` asks for it" if is_forced else f"single sites would need about {sweeps:.2g} sweeps"
     dense, weights = _dense_variables(hessian), directions.by_weight(hessian)
     has_fixed_axes = len(dense) == len(group.variables) and weights is not None and len(weights) <= 2
@@ -134,7 +142,12 @@ def _choose(hessian: Hessian, states: Sequence[geometry.State], is_forced: bool)
     return Choice(hessian, why, whitening=directions.whiten(hessian, state, dense), shifts=shifts)
 
 
-def choose(hessian: Hessian, pilot: Callable[[], Sequence[geometry.State]], start: geometry.State, is_forced: bool = False) -> Choice:
+def choose(
+    hessian: Hessian,
+    pilot: Callable[[], Sequence[geometry.State]],
+    start: geometry.State,
+    is_forced: bool = False,
+) -> Choice:
     """`pilot` gives typical states. It is called only if the group's curvature depends on other variables."""
     exprs = [bend[1] for bend in hessian.bends]
     try:

@@ -11,7 +11,9 @@ from pymc_dobrushin.updates.update import Update
 ROUNDS, SWEEPS = 4, 6
 
 
-def typical_states(updates: Sequence[Update], groups: Sequence[Hessian], state: geometry.State) -> list[geometry.State]:
+def typical_states(
+    updates: Sequence[Update], groups: Sequence[Hessian], state: geometry.State
+) -> list[geometry.State]:
     """Sweeps alternate with jumps to each group's mode, which single sites may be too slow to find."""
     machine, states = Machine(), [state]
     sweep = machine.runner(sweep_program((update, slice(None)) for update in updates))

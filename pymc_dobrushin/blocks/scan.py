@@ -36,7 +36,9 @@ from pymc_dobrushin.updates.update import DoesNotFit, Update
 type Builder = Callable[[FactorGraph], Update]
 
 
-def _neighbours(graph: FactorGraph, variables: Sequence[Variable], constraints_only: bool = False) -> set[Variable]:
+def _neighbours(
+    graph: FactorGraph, variables: Sequence[Variable], constraints_only: bool = False
+) -> set[Variable]:
     found = [f.expr.upstream for f in graph.families if f.is_constraint or not constraints_only]
     shared = set().union(*(sources for sources in found if not sources.isdisjoint(variables)))
     return {variable for variable in graph.variables if variable in shared and variable not in variables}
@@ -103,7 +105,9 @@ class Scan:
         for switch, value in indicators.partners(self._marginal, self._free):
             if switch in self._free and value in self._free:
                 with suppress(DoesNotFit):
-                    self._claim([switch, value], partial(indicators.indicator_draw, switch=switch, value=value))
+                    self._claim(
+                        [switch, value], partial(indicators.indicator_draw, switch=switch, value=value)
+                    )
         for variables in _connected(self._marginal, [v for v in self._free if v.discrete]):
             with suppress(DoesNotFit):
                 self._claim_forest(variables)
@@ -142,13 +146,17 @@ class Scan:
         elif len(group) == 2:
             self._claim(group, partial(indicators.indicator_draw, switch=discrete[0], value=real[0]))
         else:
-            raise DoesNotFit("discrete and continuous variables mix only as an indicator with its coefficient")
+            raise DoesNotFit(
+                "discrete and continuous variables mix only as an indicator with its coefficient"
+            )
 
     @cached_property
     def _start(self) -> State:
         lowered = self._lowered
         try:
-            return feasible_state(lowered.graph, lowered.start, lowered.graph.variables, np.random.default_rng(0))
+            return feasible_state(
+                lowered.graph, lowered.start, lowered.graph.variables, np.random.default_rng(0)
+            )
         except SamplingError:
             # The user's `initvals` may yet give one.
             return lowered.start
@@ -172,16 +180,25 @@ class Scan:
                 group = Group([whitening.sites])
             for shift in choice.shifts:
                 direction = whitening.on_own_axes(shift) if whitening else shift
-                self._extras.append(partial(directions.shift_update, group=group, direction=direction, exact=self._settings.exact))
+                self._extras.append(
+                    partial(
+                        directions.shift_update, group=group, direction=direction, exact=self._settings.exact
+                    )
+                )
 
     def _single_sites(self, graph: FactorGraph, variable: Variable, elements: np.ndarray) -> list[Update]:
         """First the elements that `order` lists, one by one."""
         listed = np.array(self._settings.listed_elements(variable), int)
-        parts = (listed[np.isin(listed, elements)], True), (np.setdiff1d(elements, listed, assume_unique=True), False)
+        parts = (
+            (listed[np.isin(listed, elements)], True),
+            (np.setdiff1d(elements, listed, assume_unique=True), False),
+        )
         key = graph, variable, elements.tobytes()
         if key not in self._built:
             self._built[key] = [
-                best_update(Conditional(graph, single_sites(graph, variable, part), in_order), self._settings.exact)
+                best_update(
+                    Conditional(graph, single_sites(graph, variable, part), in_order), self._settings.exact
+                )
                 for part, in_order in parts
                 if len(part)
             ]
@@ -201,7 +218,9 @@ class Scan:
         found = list(unlocked.updates)
         for variable in rest:
             lower, upper = graph.bounds[variable]
-            found += self._single_sites(graph, variable, np.flatnonzero((lower < upper) & ~unlocked.taken[variable]))
+            found += self._single_sites(
+                graph, variable, np.flatnonzero((lower < upper) & ~unlocked.taken[variable])
+            )
         found = [unlocked.noted(update) for update in found] + [build(graph) for _, build in self._blocks]
         for whitening in self.whitenings:
             for start, stop in pairwise(whitening.cuts):

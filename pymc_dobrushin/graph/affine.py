@@ -45,7 +45,9 @@ class Group:
     def __init__(self, variables: Sequence[Variable]) -> None:
         self.variables = tuple(variables)
         starts = np.cumsum([0, *(variable.size for variable in variables)])
-        self.spans = {v: slice(int(start), int(start) + v.size) for v, start in zip(variables, starts, strict=False)}
+        self.spans = {
+            v: slice(int(start), int(start) + v.size) for v, start in zip(variables, starts, strict=False)
+        }
         self.size = int(starts[-1])
         self._known: dict[tuple[Expr, int], Affine | None] = {}
 
@@ -97,7 +99,9 @@ class Group:
         inner = self.affine(source.term, count)
         if inner is None or not inner.rest.equals(0) or any(m.shape for m in inner.matrices):
             return None
-        collect = sparse.csr_array((np.ones(count), np.arange(count), source.starts), shape=(source.size, count))
+        collect = sparse.csr_array(
+            (np.ones(count), np.arange(count), source.starts), shape=(source.size, count)
+        )
         return Affine({m: (collect @ matrix)[elements] for m, matrix in inner.matrices.items()})
 
     def rewrite(self, expr: Expr, size: int, change: Callable[[Expr, Affine], Expr]) -> Expr:

@@ -37,7 +37,9 @@ def _one_signed(family: Family) -> list[Family]:
         return [family]
     (argument,) = term.args
     leading = terms_of(argument)[1][0][0]
-    if leading.lo >= 0 or not all(t.facts.atomless or isinstance(t.data, Reduction) for _, t in terms_of(argument)[1]):
+    if leading.lo >= 0 or not all(
+        t.facts.atomless or isinstance(t.data, Reduction) for _, t in terms_of(argument)[1]
+    ):
         return [family]
     is_flipped = leading.data < 0
     expr = weight * (call("softplus", argument * np.where(is_flipped, -1, 1)) + argument * is_flipped)
@@ -78,7 +80,9 @@ def _times_features(matrix: np.ndarray, shared: list[tuple[int, Expr]]) -> Expr:
     for width, feature in shared:
         row, k = np.nonzero(matrix[:, start : start + width])
         if len(row):
-            parts.append(tensors.sum_rows(const(matrix[row, start + k]) * rows.take(feature, k), row, len(matrix)))
+            parts.append(
+                tensors.sum_rows(const(matrix[row, start + k]) * rows.take(feature, k), row, len(matrix))
+            )
         start += width
     return total(parts)
 
@@ -123,7 +127,9 @@ def _least_squares(family: Family) -> list[Family] | None:
         factor = collect @ (unit[:, None] * table[:, k:])
         table[:, k:] -= unit[:, None] * factor[group]
         own = total(const(factor[:, j]) * rows.take(e, first) for j, (_, e) in enumerate(local[k:]))
-        parts.append(Tensor(-scale * (own + _times_features(factor[:, len(local) - k :], shared)) ** 2, (len(first),)))
+        parts.append(
+            Tensor(-scale * (own + _times_features(factor[:, len(local) - k :], shared)) ** 2, (len(first),))
+        )
         after += np.count_nonzero(factor)
     rest = table[:, len(local) :]
     if shared:

@@ -78,7 +78,9 @@ class Hessian:
         return {source for source in found if isinstance(source, Variable)} - set(self.group.variables)
 
     def gradient(self, values: Values) -> np.ndarray:
-        terms = (matrix.T @ np.broadcast_to(evaluate(expr, values), size) for size, expr, matrix in self.slopes)
+        terms = (
+            matrix.T @ np.broadcast_to(evaluate(expr, values), size) for size, expr, matrix in self.slopes
+        )
         return sum(terms, np.zeros(self.group.size))
 
     def precision(self, values: Values, bends: Any = None) -> sparse.csr_array:
@@ -89,7 +91,9 @@ class Hessian:
         return result
 
 
-def weighted_product(left: sparse.csr_array, weights: np.ndarray, right: sparse.csr_array) -> sparse.csr_array:
+def weighted_product(
+    left: sparse.csr_array, weights: np.ndarray, right: sparse.csr_array
+) -> sparse.csr_array:
     """`left.T @ diag(weights) @ right`."""
     right = scale_rows(weights, right)
     if left.nnz > 0.2 * np.prod(left.shape):

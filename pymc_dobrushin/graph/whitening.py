@@ -19,7 +19,9 @@ from pymc_dobrushin.graph.tensors import Tensor
 
 
 def free_variable(name: str, size: int, serial: int) -> Variable:
-    return Variable(name=name, size=size, serial=serial, shape=(size,), facts=Facts(atomless=True, nonzero=True))
+    return Variable(
+        name=name, size=size, serial=serial, shape=(size,), facts=Facts(atomless=True, nonzero=True)
+    )
 
 
 def clean_product(left: sparse.csr_array, right: sparse.csr_array) -> sparse.csr_array:
@@ -31,11 +33,15 @@ def clean_product(left: sparse.csr_array, right: sparse.csr_array) -> sparse.csr
     return sparse.csr_array(result.multiply(abs(result) > 1e-14 * (abs(left) @ abs(right))))
 
 
-def rewritten(graph: FactorGraph, group: Group, change: Callable[[Expr, Affine], Expr]) -> tuple[families.Family, ...]:
+def rewritten(
+    graph: FactorGraph, group: Group, change: Callable[[Expr, Affine], Expr]
+) -> tuple[families.Family, ...]:
     found = []
     for family in graph.families:
         if group.touches(family.expr):
-            found += families.split(Tensor(group.rewrite(family.expr, family.size, change), (family.size,)), family.origin)
+            found += families.split(
+                Tensor(group.rewrite(family.expr, family.size, change), (family.size,)), family.origin
+            )
         else:
             found.append(family)
     return tuple(found)
@@ -80,8 +86,16 @@ class Whitening:
     def names(self, elements: np.ndarray) -> list[str]:
         """The variables that a run of sites stands for."""
         is_kept = self.matrix[:, self.cuts[1] :].sum(axis=1) > 0
-        rows = self.matrix[:, elements].nonzero()[0] if elements.min() >= self.cuts[1] else np.flatnonzero(~is_kept)
-        return [v.name for v, span in self.group.spans.items() if ((span.start <= rows) & (rows < span.stop)).any()]
+        rows = (
+            self.matrix[:, elements].nonzero()[0]
+            if elements.min() >= self.cuts[1]
+            else np.flatnonzero(~is_kept)
+        )
+        return [
+            v.name
+            for v, span in self.group.spans.items()
+            if ((span.start <= rows) & (rows < span.stop)).any()
+        ]
 
     def encode(self, flat: np.ndarray) -> np.ndarray:
         return self._solve(flat - self.shift)
@@ -98,4 +112,6 @@ class Whitening:
         variables = [self.sites if v is first else v for v in graph.variables if v not in self.originals[1:]]
         unbounded = np.full(size, -np.inf), np.full(size, np.inf)
         bounds = {v: unbounded if v is self.sites else graph.bounds[v] for v in variables}
-        return replace(graph, variables=tuple(variables), bounds=bounds, families=rewritten(graph, self.group, change))
+        return replace(
+            graph, variables=tuple(variables), bounds=bounds, families=rewritten(graph, self.group, change)
+        )

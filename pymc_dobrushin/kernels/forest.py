@@ -82,7 +82,14 @@ def _given_parent(a: Any, i: int, j: int) -> float:
 
 @helper
 def _by_logarithms(a: Any, n: int) -> int:
-    own, stride, draws, count, parents, key = floats(a[3]), a[4], floats(a[5]), a[6], ints(a[7]), key_of(a[1], a[2])
+    own, stride, draws, count, parents, key = (
+        floats(a[3]),
+        a[4],
+        floats(a[5]),
+        a[6],
+        ints(a[7]),
+        key_of(a[1], a[2]),
+    )
     for i in range(n - 1, -1, -1):
         for j in range(count if parents[i] >= 0 else 0):
             if own[j * stride + parents[i]] != -INF:
