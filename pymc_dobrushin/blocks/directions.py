@@ -37,7 +37,7 @@ def by_weight(hessian: Hessian) -> list[list[object]] | None:
 
 
 def marginal_precision(precision: sparse.csr_array, dense: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The precision of some elements with the others integrated out, and how the others' mean follows them."""
+    """Some elements' precision with the others integrated out, and how the others' mean follows them."""
     others = np.setdiff1d(np.arange(precision.shape[0]), dense)
     following = np.zeros((precision.shape[0], len(dense)))
     following[dense] = np.eye(len(dense))

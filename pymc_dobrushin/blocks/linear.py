@@ -38,7 +38,7 @@ class Choice:
 
 def is_unconstrained(graph: FactorGraph, variable: Variable) -> bool:
     lower, upper = graph.bounds[variable]
-    is_free = not variable.discrete and np.isinf(lower).all() and np.isinf(upper).all()
+    is_free = not variable.discrete and bool(np.isinf(lower).all() and np.isinf(upper).all())
     return is_free and not any(
         variable in f.expr.upstream and (f.is_constraint or f.origin in graph.fallbacks)
         for f in graph.families
@@ -79,7 +79,7 @@ def find_groups(graph: FactorGraph, variables: Sequence[Variable]) -> list[Hessi
 
 
 def _dense_variables(hessian: Hessian) -> list[Variable]:
-    """Those whose elements each reach many rows of some factor already, so that rotating them costs little."""
+    """Those whose elements each reach many rows of some factor already, so that rotating is cheap."""
     group = hessian.group
     if group.size <= SMALL_GROUP:
         return list(group.variables)

@@ -20,7 +20,6 @@ from pymc_dobrushin.graph.algebra import NotSmooth
 from pymc_dobrushin.graph.compress import compress
 from pymc_dobrushin.graph.factor_graph import FactorGraph
 from pymc_dobrushin.graph.hessian import Hessian
-from pymc_dobrushin.graph.layout import Layout
 from pymc_dobrushin.graph.model import LoweredModel
 from pymc_dobrushin.graph.moves import single_sites
 from pymc_dobrushin.graph.sources import Variable
@@ -29,7 +28,6 @@ from pymc_dobrushin.settings import Settings
 from pymc_dobrushin.start import feasible_state
 from pymc_dobrushin.updates.choice import best_update
 from pymc_dobrushin.updates.conditional import Conditional
-from pymc_dobrushin.updates.joint import joint_update
 from pymc_dobrushin.updates.locks import unlock
 from pymc_dobrushin.updates.update import DoesNotFit, Update
 
@@ -137,18 +135,13 @@ class Scan:
     def _follow_discrete(self, group: Sequence[Variable]) -> None:
         discrete, real = ([v for v in group if v.discrete == kind] for kind in (True, False))
         if not real:
-            try:
-                self._claim(group, partial(forest_draw, variables=group))
-            except DoesNotFit:
-                self._claim(group, partial(_enumerated, variables=group))
+            self._claim(group, partial(forest_draw, variables=group))
         elif len(discrete) == 1 and np.isinf(discrete[0].facts.hi):
             self._sum_out(discrete[0])
         elif len(group) == 2:
             self._claim(group, partial(indicators.indicator_draw, switch=discrete[0], value=real[0]))
         else:
-            raise DoesNotFit(
-                "discrete and continuous variables mix only as an indicator with its coefficient"
-            )
+            raise DoesNotFit("a mixed block must be indicators and coefficients, or counts and rates")
 
     @cached_property
     def _start(self) -> State:
@@ -235,11 +228,6 @@ def _joint(choice: linear.Choice, graph: FactorGraph) -> Update:
     if choice.joint and graph is choice.hessian.graph:
         return choice.joint
     return joint_draw(Hessian(graph, choice.hessian.group.variables), np.inf)
-
-
-def _enumerated(graph: FactorGraph, variables: Sequence[Variable]) -> Update:
-    offset = Layout(graph).offset
-    return joint_update(graph, np.concatenate([offset[v] + np.arange(v.size) for v in variables])[None])
 
 
 def _connected(graph: FactorGraph, variables: Sequence[Variable]) -> list[list[Variable]]:

@@ -130,7 +130,7 @@ def _least_squares(family: Family) -> list[Family] | None:
         parts.append(
             Tensor(-scale * (own + _times_features(factor[:, len(local) - k :], shared)) ** 2, (len(first),))
         )
-        after += np.count_nonzero(factor)
+        after += int(np.count_nonzero(factor))
     rest = table[:, len(local) :]
     if shared:
         factor = linalg.qr(rest, mode="r")[0][: rest.shape[1]]
@@ -139,7 +139,7 @@ def _least_squares(family: Family) -> list[Family] | None:
         is_fit = factor[:, :-1].any(axis=1)
         parts.append(Tensor(-scale * _times_features(factor[is_fit], shared) ** 2, (int(is_fit.sum()),)))
         parts.append(Tensor(scale * -(factor[~is_fit, -1] ** 2).sum(), ()))
-        after += np.count_nonzero(factor)
+        after += int(np.count_nonzero(factor))
     else:
         parts.append(Tensor(scale * -(collect @ rest[:, 0] ** 2), (len(first),)))
     if after > 0.6 * before:

@@ -14,7 +14,6 @@ from pymc_dobrushin.graph.evaluate import Values, evaluate
 from pymc_dobrushin.graph.expr import Expr, substitute, symbol
 from pymc_dobrushin.graph.factor_graph import FactorGraph
 from pymc_dobrushin.graph.families import Family
-from pymc_dobrushin.graph.nodes import Source
 from pymc_dobrushin.graph.sources import Variable
 
 
@@ -72,7 +71,7 @@ class Hessian:
             for _, _, left, right in self.bends
         )
 
-    def outside(self, exprs: Sequence[Expr]) -> set[Source]:
+    def outside(self, exprs: Sequence[Expr]) -> set[Variable]:
         """The other variables on which these depend."""
         found = set().union(*(expr.upstream for expr in exprs))
         return {source for source in found if isinstance(source, Variable)} - set(self.group.variables)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -111,7 +112,7 @@ class Whitening:
         first, size = self.originals[0], self.sites.size
         variables = [self.sites if v is first else v for v in graph.variables if v not in self.originals[1:]]
         unbounded = np.full(size, -np.inf), np.full(size, np.inf)
-        bounds = {v: unbounded if v is self.sites else graph.bounds[v] for v in variables}
+        bounds: dict[Any, Any] = {v: unbounded if v is self.sites else graph.bounds[v] for v in variables}
         return replace(
             graph, variables=tuple(variables), bounds=bounds, families=rewritten(graph, self.group, change)
         )
