@@ -8,7 +8,6 @@ import numpy as np
 from pymc_dobrushin.graph import rows
 from pymc_dobrushin.graph.expr import ZERO, call, clip, const, read, symbol, where
 from pymc_dobrushin.graph.factor_graph import FactorGraph
-from pymc_dobrushin.graph.focus import Edges
 from pymc_dobrushin.graph.layout import Layout
 from pymc_dobrushin.graph.moves import Assignment, Move, single_sites
 from pymc_dobrushin.graph.nodes import SITE
@@ -16,6 +15,7 @@ from pymc_dobrushin.graph.sources import Variable
 from pymc_dobrushin.kernels.common import TINY
 from pymc_dobrushin.updates.choice import best_update
 from pymc_dobrushin.updates.conditional import Conditional
+from pymc_dobrushin.updates.joint import Bounded
 from pymc_dobrushin.updates.update import Update
 
 # A sweep tries every pair of a group up to this size. It is even.
@@ -58,21 +58,6 @@ def _by_variable(
             yield pairs[chosen], columns
 
 
-class _Pairs(Conditional):
-    """Also keeps each element within its bounds, which a move's own bounds cannot always say."""
-
-    def __init__(self, graph: FactorGraph, move: Move) -> None:
-        super().__init__(graph, move)
-        sites = np.arange(self.size)
-        for a in self.move.assignments:
-            lower, upper = (bound[a.elements] for bound in graph.bounds[a.variable])
-            tests = [] if np.isneginf(lower).all() else [call("le", lower, a.value)]
-            if not (upper >= (1 if a.variable.simplex else np.inf)).all():
-                tests.append(call("le", a.value, upper))
-            if a.value is not self.x:
-                self.constraints += [Edges(t, self.size, sites, True) for t in tests if not t.equals(1)]
-
-
 def _named(site: Conditional, exact: bool, note: str) -> Update:
     update = best_update(site, exact)
     return replace(update, name=f"pairs by {update.name}", note="; ".join(filter(None, [note, update.note])))
@@ -85,7 +70,7 @@ def transfers(graph: FactorGraph, sites: np.ndarray, group: np.ndarray, sign: np
         move = single_sites(graph, first, i)
         partner = read(second, j) + const(sign[pairs].prod(1)) * (move.current - move.x)
         move = replace(move, assignments=(*move.assignments, Assignment(second, j, partner)))
-        updates.append(_named(_Pairs(graph, move), True, "a constraint fixes their sum"))
+        updates.append(_named(Bounded(graph, move), True, "a constraint fixes their sum"))
     return updates
 
 
@@ -96,7 +81,7 @@ def swaps(graph: FactorGraph, sites: np.ndarray, group: np.ndarray) -> list[Upda
         a, b = read(first, i), read(second, j)
         assignments = Assignment(first, i, where(x, b, a)), Assignment(second, j, where(x, a, b))
         move = Move(x, assignments, np.zeros(len(pairs)), np.ones(len(pairs)), ZERO)
-        updates.append(replace(_named(_Pairs(graph, move), True, "a permutation"), name="pair swap"))
+        updates.append(replace(_named(Bounded(graph, move), True, "a permutation"), name="pair swap"))
     return updates
 
 
@@ -107,7 +92,7 @@ def shares(graph: FactorGraph, variable: Variable, exact: bool, note: str) -> li
         both = read(variable, i) + read(variable, j)
         assignments = Assignment(variable, i, x * both), Assignment(variable, j, (1 - x) * both)
         current = clip(read(variable, i) / both, TINY, np.nextafter(1, 0))
-        site = _Pairs(graph, Move(x, assignments, np.zeros(len(i)), np.ones(len(i)), current))
+        site = Bounded(graph, Move(x, assignments, np.zeros(len(i)), np.ones(len(i)), current))
         # Only what is stored gets a floor against underflow, since it would hide the algebra.
         floored = tuple(replace(a, value=call("max", a.value, TINY)) for a in site.move.assignments)
         site.move = replace(site.move, assignments=floored)
