@@ -80,7 +80,9 @@ class _Search:
         if any(variable.simplex for variable in self.layout.variables):
             # A simplex weight rescales the others in its row.
             lengths = {v: np.full(v.size, v.shape[-1] if v.simplex else 1) for v in self.layout.variables}
-            first = np.arange(self.layout.size) - self.layout.flat({v: np.arange(v.size) % n for v, n in lengths.items()})
+            first = np.arange(self.layout.size) - self.layout.flat(
+                {v: np.arange(v.size) % n for v, n in lengths.items()}
+            )
             block = sparse.csr_array((self.movable, (np.arange(len(first)), first)), (len(first),) * 2)
             scope = scope @ block @ block.T
         self.scope, self.rows_of = scope, sparse.csr_array(scope.T)
@@ -95,11 +97,13 @@ class _Search:
         """Values for all conflicted sites at once, which suit colourings, permutations and orders."""
         layout = self.layout
         now, lower, upper = self.state[sites], layout.lower[sites], layout.upper[sites]
-        if self.rounds == 0:
+        if self.rounds <= _RESTART_EVERY:
             links = self.rows_of[sites].nonzero()
             least = np.where(layout.discrete[sites] & np.isfinite(lower), lower, now)
             yield least + colour(len(sites), (links[0].astype(int), links[1].astype(int)))
-            yield from (np.where(layout.discrete[sites] & np.isfinite(end), end, now) for end in (lower, upper))
+            yield from (
+                np.where(layout.discrete[sites] & np.isfinite(end), end, now) for end in (lower, upper)
+            )
             ramp = np.linspace(0, 1, len(sites) + 2)[1:-1]
             steps = np.where(layout.discrete[sites], len(sites) + 1, np.fmin((upper - lower) / 2, 1))
             yield from (np.sort(now)[::way] + (ramp * steps)[::way] for way in (1, -1))
@@ -123,7 +127,7 @@ class _Search:
         return sites[np.bincount(site, highest[row] > lots[site], len(sites)) == 0]
 
     def _candidates(self, sites: np.ndarray, gap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Values to try, and a small cost for each that breaks ties. `gap` is how far each site's rows miss."""
+        """Values to try, and a small cost for each to break ties. `gap` is how far a site's rows miss."""
         now, lower, upper = self.state[sites], self.layout.lower[sites], self.layout.upper[sites]
         is_few = self.layout.discrete[sites] & (upper - lower < _CANDIDATES)
         count = int((upper - lower).max()) + 1 if is_few.all() else _CANDIDATES
@@ -172,7 +176,10 @@ class _Search:
                 if not np.diff(conflicts.indptr).all() or self.rounds >= MAX_ROUNDS or self.work > MAX_WORK:
                     return
                 sites = np.flatnonzero(np.bincount(conflicts.indices))
-                if self.rounds % _RESTART_EVERY == 0:
+                if self.rounds == _RESTART_EVERY:
+                    # Repairs are slow here, so give up the values that pass as well.
+                    self._restart(np.flatnonzero(np.diff(self.rows_of.indptr)))
+                elif self.rounds % _RESTART_EVERY == 0:
                     self._restart(sites)
                 else:
                     self._improve(self._apart(sites))
@@ -207,12 +214,14 @@ def _refuse_undefined(graph: FactorGraph, state: Mapping[Source, np.ndarray]) ->
     if not all(((lo <= state[v]) & (state[v] <= hi)).all() for v, (lo, hi) in graph.bounds.items()):
         return
     broken = _broken(graph, state)
-    if not any(f.is_constraint or np.isneginf(evaluate(f.expr, Values(state))).any() for f in broken):
-        if undefined := [f for f in broken if np.isnan(evaluate(f.expr, Values(state))).any()]:
-            raise SamplingError(
-                f"The log density of {_described(graph, state, undefined)} is NaN at the starting point. Look "
-                "for NaN in the data, or a logarithm or root of a negative number, or pass other `initvals`."
-            )
+    values = [evaluate(family.expr, Values(state)) for family in broken]
+    is_possible = not any(f.is_constraint for f in broken) and not any(np.isneginf(v).any() for v in values)
+    undefined = [family for family, value in zip(broken, values, strict=True) if np.isnan(value).any()]
+    if is_possible and undefined:
+        raise SamplingError(
+            f"The log density of {_described(graph, state, undefined)} is NaN at the starting point. Look "
+            "for NaN in the data, or a logarithm or root of a negative number, or pass other `initvals`."
+        )
 
 
 def feasible_state(
@@ -239,11 +248,13 @@ def feasible_state(
     broken = _broken(graph, state)
     broken = [family for family in broken if family.is_constraint] or broken
     outside = [v.name for v, (lo, hi) in graph.bounds.items() if ((state[v] < lo) | (state[v] > hi)).any()]
-    names = ", ".join(filter(None, [_described(graph, state, broken), *map("the bounds of {!r}".format, outside)]))
+    names = ", ".join(
+        filter(None, [_described(graph, state, broken), *map("the bounds of {!r}".format, outside)])
+    )
     if any(not family.expr.sources for family in broken):
         raise SamplingError(
-            f"Every state has probability zero under {names}, so no `initvals` can help. Look for data outside "
-            "the support, or for an equality between continuous values, which pm.Deterministic should express."
+            f"Every state has probability zero under {names}, so no `initvals` can help. Look for data "
+            "outside the support, or for an equality between continuous values, which needs pm.Deterministic."
         )
     raise SamplingError(
         f"The starting point has probability zero, and a search of up to {MAX_ROUNDS:,} rounds found no "

@@ -109,9 +109,15 @@ class Layout:
         return self.normalised(np.where(self.discrete, whole, states))
 
     def normalised(self, states: np.ndarray) -> np.ndarray:
-        """Rescale the rows of simplex variables, in place."""
+        """Shrink each simplex's rows towards their lower or upper bounds until they sum to one, in place."""
         for variable, values in self.split(states).items():
             if variable.simplex and variable.size:
                 by_row = values.reshape(*states.shape[:-1], -1, variable.shape[-1])
-                values[...] = (by_row / by_row.sum(-1, keepdims=True)).reshape(values.shape)
+                lower, upper = (
+                    self.split(b)[variable].reshape(by_row.shape[-2:]) for b in (self.lower, self.upper)
+                )
+                end = np.where(by_row.sum(-1, keepdims=True) >= 1, lower, upper)
+                room = (by_row - end).sum(-1, keepdims=True)
+                scale = (1 - end.sum(-1, keepdims=True)) / np.where(room, room, 1)
+                values[...] = (end + (by_row - end) * scale).reshape(values.shape)
         return states

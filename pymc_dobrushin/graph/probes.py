@@ -51,7 +51,7 @@ def _grouped(label: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return sites, np.unique(label[sites], return_inverse=True)[1]
 
 
-def _counts(reach: Reach) -> np.ndarray:
+def value_counts(reach: Reach) -> np.ndarray:
     """How many values each site has, given that an equality such as a multinomial's caps its terms."""
     lower, counts = reach.layout.lower, reach.layout.upper - reach.layout.lower + 1
     entries = sparse.coo_array(reach.equalities)
@@ -73,7 +73,7 @@ class Enumerated:
 
 def enumerated(reach: Reach, mask: np.ndarray) -> Iterator[Enumerated]:
     """The components within a mask of sites that are small enough to list."""
-    counts, every = _counts(reach), np.ones(reach.hard.size, bool)
+    counts, every = value_counts(reach), np.ones(reach.hard.size, bool)
     limit = np.clip(BUDGET / (reach.layout.size + reach.hard.size), 16, MAX_ENUMERATED)
     is_small = np.bincount(reach.component, np.log(counts))[reach.component] <= np.log(limit) + 1e-9
     sites, group = _grouped(reach.component, mask & is_small)
