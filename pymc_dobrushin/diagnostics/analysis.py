@@ -12,13 +12,15 @@ from rich.console import Console
 from rich.progress import track
 
 from pymc_dobrushin.chain import Chain, Recorder
-from pymc_dobrushin.diagnostics.constants import pilot
+from pymc_dobrushin.diagnostics.constants import pilot, record
 from pymc_dobrushin.diagnostics.constants.certify import certify
-from pymc_dobrushin.diagnostics.constants.estimate import Findings, Search
-from pymc_dobrushin.diagnostics.constants.hessian import Hessian
+from pymc_dobrushin.diagnostics.constants.energy import Energy
+from pymc_dobrushin.diagnostics.constants.estimate import Findings, Search, interactions, searchable
+from pymc_dobrushin.diagnostics.constants.metric import Metric
 from pymc_dobrushin.diagnostics.constants.record import Constants
 from pymc_dobrushin.diagnostics.reader import Reader
-from pymc_dobrushin.diagnostics.scan import Scalars, Scan
+from pymc_dobrushin.diagnostics.scan import Scalars
+from pymc_dobrushin.diagnostics.sites import sites_of
 from pymc_dobrushin.diagnostics.theory import gaussian
 from pymc_dobrushin.errors import UnsupportedModelError
 from pymc_dobrushin.graph.model import LoweredModel, initial_point
@@ -58,8 +60,9 @@ class Analysis:
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.layout = plan, Scalars(plan.graph)
-        self.scan, self._overlap = _scan_of(plan, self.layout)
+        self.scan, self._updates, self._overlap = sites_of(plan, self.layout)
         self.reader = Reader(self.layout)
+        self._chains: dict[int, tuple[Chain, dict]] = {}
 
     @cached_property
     def refusal(self) -> str:
@@ -93,13 +96,17 @@ class Analysis:
         return self.layout.flat(self.plan.encode(state))
 
     @cached_property
-    def _hessian(self) -> Hessian:
-        return Hessian(self.scan)
+    def _energy(self) -> Energy:
+        return Energy(self.scan)
 
     @cached_property
     def certified(self) -> Constants | str:
         try:
-            return certify(self.scan, self._hessian)
+            return certify(
+                self.scan,
+                self._energy,
+                Metric(self.scan, self.layout.flat(self.plan.encode(self.plan.lowered.start))),
+            )
         except UnsupportedModelError as error:
             return f"the model is too large to analyse: {error}"
 
@@ -108,28 +115,26 @@ class Analysis:
         if (
             self.layout.size > gaussian.MAX_SITES
             or isinstance(self.certified, str)
-            or not self._hessian.is_quadratic
+            or not self._energy.is_quadratic
         ):
             return None
-        members, hessian = self.scan.members, self._hessian
-        blocks = np.split(members.indices, members.indptr[1:-1])
+        energy = self._energy
         try:
             return gaussian.GaussianChain(
-                hessian.base.low.toarray(),
-                -hessian.gradient(np.zeros(self.layout.size)),
-                [blocks[site] for site in np.argsort(self.scan.rank)],
+                energy.base.low.toarray(),
+                -energy.gradient(np.zeros(self.layout.size)),
+                [np.flatnonzero(self._updates == turn) for turn in np.unique(self._updates)],
             )
         except np.linalg.LinAlgError:
             return None
 
-    @cached_property
-    def _recorder(self) -> Recorder:
-        return Recorder(self.plan, [Tensor(v.elements, (v.size,)) for v in self.layout.places])
-
     def simulate(self, start: np.ndarray, seed: int, draws: int) -> np.ndarray:
         """Run one chain, and return its states."""
-        outputs = {variable: np.empty((draws, variable.size)) for variable in self.layout.places}
-        chain = Chain(self.plan, self._recorder, list(outputs.values()))
+        if draws not in self._chains:
+            outputs = {variable: np.empty((draws, variable.size)) for variable in self.layout.places}
+            recorder = Recorder(self.plan, [Tensor(v.elements, (v.size,)) for v in outputs])
+            self._chains[draws] = Chain(self.plan, recorder, list(outputs.values())), outputs
+        chain, outputs = self._chains[draws]
         chain.load(self.layout.split(start))
         chain.seed(seed)
         chain.draw(0, draws)
@@ -138,20 +143,29 @@ class Analysis:
     @cached_property
     def _survey(self) -> tuple[Search, pilot.Pilot, Findings, Estimate] | str:
         try:
-            search = Search(self.scan, self.reader)
+            if hopeless := self._hopeless():
+                is_symmetric = pilot.is_symmetric(self.layout, self.simulate(self.start(), 0, 40)[20:])
+                return pilot.other_mode(True) if is_symmetric else hopeless
             found = pilot.survey(self.scan, self.simulate, self.start())
-        except UnsupportedModelError as error:
-            return f"nothing could be proved, and the model is too large for an estimate: {error}."
         except SamplingError as error:
             return f"the pilot run for an estimate failed: {error}"
+        metric = Metric(self.scan, np.quantile(found.draws, 0.5, axis=0, method="lower"))
+        search = Search(self.scan, self.reader, metric, interactions(self.scan))
         findings = search.at(search.probes(found.draws), _progress)
         constants = search.constants(findings, self._box(found.draws))
-        return (
-            search,
-            found,
-            findings,
-            Estimate(constants, found.split, found.doubt, found.relabelled, found.draws[-1]),
-        )
+        estimate = Estimate(constants, found.split, found.doubt, found.relabelled, found.draws[-1])
+        return search, found, findings, estimate
+
+    def _hopeless(self) -> str:
+        """Why a search could not give any site a bound, if that is plain beforehand."""
+        scan, unknown = self.scan, ~searchable(self.scan)
+        try:
+            if scan.connected(unknown[scan.site]).all():
+                return record.explained(record.structural_causes(scan, unknown), scan.label)
+            interactions(scan)
+        except UnsupportedModelError as error:
+            return f"nothing could be proved, and the model is too large for an estimate: {error}."
+        return ""
 
     def estimated(self, states: np.ndarray | None) -> Estimate | str:
         """Search the pilot's region, and those of `states` that lie well outside it."""
@@ -182,24 +196,3 @@ def _progress(rounds: list) -> Iterator:
     console = Console(stderr=True)
     quiet = len(rounds) < _QUIET_ROUNDS or not (console.is_terminal or console.is_jupyter)
     return iter(track(rounds, "Estimating influence", console=console, transient=True, disable=quiet))
-
-
-def _scan_of(plan: Plan, layout: Scalars) -> tuple[Scan, str]:
-    """Return the plan's sites in the order of the state, and any variables whose updates overlap."""
-    aliases = {v: w.value(v) for w in plan.whitenings for v in w.originals}
-    turn, visits, done = np.zeros(layout.size, int), np.zeros(layout.size, int), 0
-    for update, classes in plan.schedule:
-        numbers = np.arange(update.size)[classes if update.classes == update.size else slice(None)]
-        for member in update.members:
-            now = (member.site >= numbers[0]) & (member.site <= numbers[-1])
-            scalars = layout.places[member.variable][member.elements[now]]
-            turn[scalars] = done + member.site[now]
-            np.add.at(visits, scalars, 1)
-        done += update.size
-    if (visits > 1).any():
-        names = ", ".join(v.name for v, places in layout.places.items() if (visits[places] > 1).any())
-        return Scan.of_scalars(layout, aliases), names
-    turn[visits == 0] = done + np.arange(np.sum(visits == 0))
-    _, first, rank = np.unique(turn, return_index=True, return_inverse=True)
-    order = np.argsort(first)
-    return Scan(layout, np.argsort(order)[rank], order, aliases), ""

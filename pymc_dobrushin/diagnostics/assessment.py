@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from arviz_stats.base import array_stats
 
-from pymc_dobrushin.diagnostics.analysis import Analysis, Estimate
+from pymc_dobrushin.diagnostics.analysis import Analysis
+from pymc_dobrushin.diagnostics.constants.pilot import other_mode
 from pymc_dobrushin.diagnostics.constants.record import Constants
 from pymc_dobrushin.diagnostics.quantities import Quantities
 from pymc_dobrushin.diagnostics.theory import inequalities
@@ -26,14 +27,6 @@ _NO_START = (
 )
 FINITE = (
     "a model that is finite throughout is judged over its whole space, never estimated. Use evidence='auto'."
-)
-_LABELS = (
-    "the model is unchanged when its labels are permuted, and the chains do not visit every labelling. Tell "
-    "the components apart by their priors, or summarise something that does not depend on the labels."
-)
-_MODES = (
-    "chains from dispersed starts found another mode, which these chains may have missed. "
-    "Try several initvals."
 )
 _APART = (
     "the chains lie further apart than the estimated bound allows. "
@@ -128,7 +121,7 @@ def half_widths(
 ) -> Callable[[int, int], np.ndarray]:
     """Return a function of chains and draws that gives random parts and biases, (2, methods, rows)."""
     rows, first = quantities.under(constants), constants.first
-    distance = constants.distances(run.starts, 1, run.margin)
+    distance, second_distance = constants.distances(run.starts, run.margin)
     known = np.isfinite(distance[first.resolvent.usable]).all()
     bias = inequalities.resolvent_bias(first, rows.lipschitz, np.nan_to_num(distance, posinf=0))
     bias = np.where(known & rows.bounded, bias, np.nan)
@@ -137,9 +130,8 @@ def half_widths(
         "remark33": inequalities.Rate(rows.remark33, bias),
     }
     if np.isfinite(constants.norm):
-        distance = constants.distances(run.starts, 2, run.margin)
         alpha = np.where(rows.bounded, rows.alpha, np.nan)
-        rates["theorem31"] = inequalities.theorem31(constants.second, alpha, distance, constants.norm)
+        rates["theorem31"] = inequalities.theorem31(constants.second, alpha, second_distance, constants.norm)
     gaussian = analysis.gaussian if constants.evidence == "certified" else None
 
     def at(chains: int, draws: int) -> np.ndarray:
@@ -163,10 +155,6 @@ def reasons(analysis: Analysis, constants: Constants, quantities: Quantities, ru
         reason[blocked] = constants.obstacle
     reason[~rows.bounded] = NO_CONSTANT
     return reason
-
-
-def other_mode(estimate: Estimate) -> str:
-    return _LABELS if estimate.relabelled else _MODES
 
 
 def assess(
@@ -216,9 +204,11 @@ def _estimate(
     searched, members = estimate.constants, analysis.scan.members
     random, bias = half_widths(analysis, searched, quantities, run, level)(run.chains, run.draws)
     lipschitz = quantities.under(searched).lipschitz
-    split, why = lipschitz @ (members @ estimate.split) > 0, other_mode(estimate)
+    doubt = members @ estimate.doubt
+    moved = (members @ estimate.split) | (analysis.scan.normal & (doubt > 0))
+    split, why = lipschitz @ moved > 0, other_mode(estimate.relabelled)
     bias, result.reason = (
-        bias + lipschitz @ (members @ estimate.doubt),
+        bias + lipschitz @ doubt,
         reasons(analysis, searched, quantities, run),
     )
     # One chain in a million may stray this far. Its bias is at most that of all the chains together.

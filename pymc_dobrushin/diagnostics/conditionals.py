@@ -23,7 +23,7 @@ from pymc_dobrushin.updates.update import DoesNotFit
 
 _POINTS = 16_001
 _MAX_ATOMS = 2**21
-_FAMILIES = {"adaptive rejection": "log-concave", "inversion": "continuous", "slice": "continuous"}
+_FAMILIES = {"adaptive rejection": "continuous", "inversion": "continuous", "slice": "continuous"}
 
 
 def conditional(
@@ -77,7 +77,7 @@ def conditional(
             family = (
                 "bernoulli" if high - low == 1 else "categorical" if layout.finite[scalars[0]] else "integer"
             )
-    around = Scan.of_scalars(layout, {}).neighbours(np.isin(np.arange(layout.size), scalars)).indices
+    around = Scan.of_scalars(layout).neighbours(np.isin(np.arange(layout.size), scalars)).indices
     law.site, law.discrete, law.family = layout.label(scalars[0]), variable.discrete, family
     law.blanket = [layout.label(other) for other in np.setdiff1d(around, scalars)]
     return law

@@ -15,6 +15,7 @@ from scipy import sparse
 from pymc_dobrushin.diagnostics import assessment
 from pymc_dobrushin.diagnostics.analysis import Analysis, Estimate, plan_for
 from pymc_dobrushin.diagnostics.assessment import Run
+from pymc_dobrushin.diagnostics.constants.pilot import other_mode
 from pymc_dobrushin.diagnostics.constants.record import Constants
 from pymc_dobrushin.diagnostics.constants.slopes import Differences
 from pymc_dobrushin.diagnostics.quantities import Part, Quantities
@@ -90,7 +91,7 @@ def influence(
                 estimate = None
     chosen = _required(proved) if estimate is None else _required(estimate).constants
     if isinstance(estimate, Estimate) and estimate.split.any():
-        refusal = refusal or assessment.other_mode(estimate)
+        refusal = refusal or other_mode(estimate.relabelled)
     return _with_verdict(analysis, chosen, p, refusal)
 
 
@@ -194,7 +195,7 @@ def draws_needed(
             why = found
             continue
         if isinstance(found, Estimate) and found.split.any():
-            why = assessment.other_mode(found)
+            why = other_mode(found.relabelled)
             continue
         if isinstance(found, Estimate) and not initvals:
             run = replace(run, starts=found.typical[None])
@@ -268,14 +269,14 @@ def _distances(analysis: Analysis, parts: list[Part], initvals: Any) -> Iterator
     start = None if scan.finite.all() else analysis.start(initvals)[None]
     if analysis.gaussian and start is not None and all(s.is_exact.all() for s in slopes):
         return analysis.gaussian.distances(sparse.vstack([s.low for s in slopes], format="csr"), start[0])
-    lipschitz = scan.gather(sparse.vstack([s.magnitude for s in slopes], format="csr"))
+    lipschitz = sparse.vstack([constants.metric.gather(s) for s in slopes], format="csr")
     used = lipschitz.sum(axis=0) > 0
     _required(None if constants.first.resolvent.usable[used].all() else constants.obstacle)
-    switches = (scan.finite | ~scan.single)[used].all()
+    switches = scan.switching[used].all()
     _required(None if switches or np.isfinite(lipschitz.data).all() else assessment.NO_CONSTANT)
     p = 2 if scan.continuous.all() and constants.second.resolvent.usable[used].all() else 1
     matrix = (constants.first, constants.second)[p - 1]
-    distance = np.where(matrix.resolvent.usable, constants.distances(start, p)[:, 0] * matrix.units, 0.0)
+    distance = np.where(matrix.resolvent.usable, constants.distances(start)[p - 1][:, 0] * matrix.units, 0.0)
     return (
         float(now[used].sum() if switches else np.linalg.norm(lipschitz @ now, p))
         for now in coupled_distances(matrix, distance)

@@ -34,8 +34,8 @@ def plot_influence(
 ) -> PlotCollection:
     """Plot the standardized influence matrix, and the sites that drive its spectral radius.
 
-    A square's area is proportional to the entry, and a cross marks an infinite one. Above 40
-    sites, a square shows the largest entry among a range of sites.
+    A dot's area is proportional to the entry, and a cross marks an infinite one. Above 40
+    sites, a dot shows the largest entry among a range of sites.
 
     Parameters
     ----------
@@ -61,7 +61,7 @@ def plot_influence(
     top = largest[np.isfinite(largest)].max()
     row, column = np.nonzero(np.isfinite(largest) & (largest > 0))
     area = min(200 / cells, 40) ** 2 * largest[row, column] / top
-    draw.scatter(column, -row, left, size=area, marker="C2", color="C0")
+    draw.scatter(column, -row, left, size=area, color="C0")
     row, column = np.nonzero(np.isinf(largest))
     draw.scatter(column, -row, left, marker="C1", color="C1")
     ticks = np.arange(0, cells, -(-cells // _NAMED_SITES))
@@ -76,9 +76,11 @@ def plot_influence(
 
     leading = np.argsort(-found.drive, kind="stable")[:_NAMED_SITES]
     for place, site in enumerate(leading):
-        draw.line(np.array([0, found.drive[site]]), np.array([-place, -place]), right, color="C0", width=6)
+        draw.line(
+            np.array([0, 100 * found.drive[site]]), np.array([-place, -place]), right, color="C0", width=6
+        )
     draw.yticks(-np.arange(len(leading)), [found.label(int(site)) for site in leading], right)
-    draw.xlabel("share", right)
+    draw.xlabel("share (%)", right)
     draw.title(f"What drives the spectral radius, {found.spectral_radius:.2g}", right)
     return collection
 

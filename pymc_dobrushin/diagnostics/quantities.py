@@ -109,7 +109,7 @@ class Quantities:
             slopes = Slopes(
                 sparse.vstack([_slopes(differences, scan, *e).packed for e in part.exprs], format="csr")
             )
-            sizes = scan.gather(slopes.magnitude)
+            sizes = constants.metric.gather(slopes)
             if (observable := part.observable) is None:
                 blocks.append((sizes, slopes.low, slopes.is_exact, np.full(sizes.shape[0], np.inf)))
                 continue

@@ -1,11 +1,12 @@
 """The sites of a sweep, as the theory sees them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csgraph
 
 from pymc_dobrushin.errors import UnsupportedModelError
 from pymc_dobrushin.graph.dependence import Dependence, pattern
@@ -54,7 +55,7 @@ class Scalars(Layout):
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """A site is one scalar, or a block of them that is drawn jointly and has the 0/1 metric.
+    """A site is one scalar, or a block of them that is drawn jointly.
 
     Attributes
     ----------
@@ -62,18 +63,24 @@ class Scan:
         Each scalar's site.
     rank
         Each site's position in the sweep.
+    normal
+        Whether each site is a block with a Gaussian conditional.
     aliases
         The model's variables that whitening replaced, in terms of the layout's.
+    coords
+        For a variable with named dimensions, the labels along each.
     """
 
     layout: Scalars
     site: np.ndarray
     rank: np.ndarray
-    aliases: Mapping[Variable, Expr]
+    normal: np.ndarray
+    aliases: Mapping[Variable, Expr] = field(default_factory=dict)
+    coords: Mapping[str, list] = field(default_factory=dict)
 
     @classmethod
-    def of_scalars(cls, layout: Scalars, aliases: Mapping[Variable, Expr]) -> "Scan":
-        return cls(layout, np.arange(layout.size), np.arange(layout.size), aliases)
+    def of_scalars(cls, layout: Scalars) -> "Scan":
+        return cls(layout, np.arange(layout.size), np.arange(layout.size), np.zeros(layout.size, bool))
 
     @property
     def size(self) -> int:
@@ -100,27 +107,25 @@ class Scan:
     @cached_property
     def continuous(self) -> np.ndarray:
         """Sites with a Euclidean metric and a density."""
-        return self.single & ~self.layout.discrete[self.first]
+        return (self.single & ~self.layout.discrete[self.first]) | self.normal
+
+    @cached_property
+    def switching(self) -> np.ndarray:
+        """Sites with the 0/1 metric."""
+        return self.finite | ~(self.single | self.normal)
 
     @cached_property
     def diameter(self) -> np.ndarray:
         span = (self.layout.upper - self.layout.lower)[self.first]
-        return np.where(self.finite | ~self.single, 1.0, span)
+        return np.where(self.switching, 1.0, span)
 
     def label(self, site: int) -> str:
-        name = self.layout.label(self.first[site])
+        variable, element = self.layout.locate(self.first[site])
+        name = variable.label(element)
+        if variable.name in self.coords and not variable.transformed:
+            index = zip(self.coords[variable.name], np.unravel_index(element, variable.shape), strict=True)
+            name = f"{variable.name}[{', '.join(str(labels[i] if labels else i) for labels, i in index)}]"
         return name if self.single[site] else f"block of {self.members[[site]].nnz} from {name}"
-
-    def gather(self, slopes: sparse.csr_array) -> sparse.csr_array:
-        """Turn bounds per unit of each scalar, in columns, into bounds per unit of each site."""
-        if self.single.all():
-            return slopes
-        layout, scaled = self.layout, slopes.copy()
-        scaled.eliminate_zeros()
-        scaled.data *= np.where(self.single[self.site] | layout.finite, 1.0, layout.upper - layout.lower)[
-            scaled.indices
-        ]
-        return sparse.csr_array(scaled @ self.members.T)
 
     def scope(self, family: Family) -> sparse.csr_array:
         """Which sites each of a family's factors depends on."""
@@ -141,6 +146,14 @@ class Scan:
     @cached_property
     def isolated(self) -> np.ndarray:
         return self.scopes[np.diff(self.scopes.indptr) > 1].sum(axis=0) == 0
+
+    def connected(self, marked: np.ndarray) -> np.ndarray:
+        """The scalars that may depend on the marked ones."""
+        if not marked.any():
+            return marked
+        graph = sparse.block_array([[None, self.scopes.T], [self.scopes, None]])
+        component = csgraph.connected_components(graph, directed=False)[1][self.site]
+        return np.isin(component, component[marked])
 
     def neighbours(self, chosen: np.ndarray) -> sparse.csr_array:
         """Sites by sites: a one where a chosen site shares a factor with another site."""

@@ -8,7 +8,7 @@ import pytest
 import pymc_dobrushin as dob
 from benchmarks import coverage_models
 from pymc_dobrushin.diagnostics.analysis import Analysis, plan_for
-from pymc_dobrushin.diagnostics.constants.estimate import Search
+from pymc_dobrushin.diagnostics.constants.estimate import Search, interactions
 from tests.diagnostics.models import draw, gaussian, location_scale, notes, path_precision, torus
 
 
@@ -23,7 +23,7 @@ def test_the_estimator_matches_the_gaussian_closed_form(p):
 
 def test_the_estimator_matches_the_ising_and_mixed_closed_forms():
     analysis = Analysis(plan_for(torus(0.2), None, blocks=None))
-    search = Search(analysis.scan, analysis.reader)
+    search = Search(analysis.scan, analysis.reader, analysis.certified.metric, interactions(analysis.scan))
     states = np.random.default_rng(0).integers(2, size=(40, 16)).astype(float)
     np.testing.assert_allclose(search.constants(search.at(states), {}).first.matrix.data, np.tanh(0.4) / 2)
     found = dob.influence(model=coverage_models.shifted_normal().model, p=1, evidence="estimated")

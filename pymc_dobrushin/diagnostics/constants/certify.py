@@ -4,9 +4,11 @@ import numpy as np
 from scipy import sparse
 
 from pymc_dobrushin.diagnostics.constants import record
+from pymc_dobrushin.diagnostics.constants.energy import Energy
 from pymc_dobrushin.diagnostics.constants.enumeration import Enumeration
-from pymc_dobrushin.diagnostics.constants.hessian import Hessian
+from pymc_dobrushin.diagnostics.constants.metric import Metric, NormalBlock
 from pymc_dobrushin.diagnostics.constants.oscillation import oscillation
+from pymc_dobrushin.diagnostics.constants.slopes import Slopes
 from pymc_dobrushin.diagnostics.scan import Scan
 from pymc_dobrushin.diagnostics.theory.resolvent import keep_rows
 from pymc_dobrushin.graph.sources import Callback
@@ -20,7 +22,7 @@ _OPAQUE = (
 )
 
 
-def certify(scan: Scan, hessian: Hessian) -> record.Constants:
+def certify(scan: Scan, energy: Energy, metric: Metric) -> record.Constants:
     layout, first = scan.layout, scan.first
     matrix = sparse.csr_array((scan.size, layout.size))
     constants, proved = np.full((2, scan.size), np.inf), np.zeros(scan.size, bool)
@@ -40,12 +42,19 @@ def certify(scan: Scan, hessian: Hessian) -> record.Constants:
             matrix += oscillation(scan, first[wide])[first]
             constants[0, wide], proved = 0.25, proved | wide
 
-    concave = scan.continuous & ~hessian.rough & (hessian.curvature[first] > 0)
+    concave = scan.continuous & scan.single & ~energy.rough & (energy.curvature[first] > 0)
     if concave.any():
-        matrix += keep_rows(hessian.ratios()[first], concave)
-        constants[:, concave], proved = 1 / hessian.curvature[first[concave]], proved | concave
+        matrix += keep_rows(energy.ratios()[first], concave)
+        constants[:, concave], proved = 1 / energy.curvature[first[concave]], proved | concave
 
-    matrix = scan.gather(matrix)
+    if not scan.single.all():
+        fixed = scan.normal & ~(
+            scan.members @ ~(energy.is_normal & energy.base.only(scan.normal[scan.site]).is_exact)
+        )
+        matrix = _between_blocks(scan, energy, metric, matrix, fixed)
+        for site in np.flatnonzero(fixed):
+            constants[:, site], proved[site] = _largest_variance(energy, metric.blocks[int(site)]), True
+        matrix.data *= np.repeat(np.where(fixed, constants[0], 1.0), np.diff(matrix.indptr))
     matrix.data = np.where(
         np.repeat(scan.finite, np.diff(matrix.indptr)) & scan.finite[matrix.indices],
         np.minimum(matrix.data, 1.0),
@@ -57,22 +66,44 @@ def certify(scan: Scan, hessian: Hessian) -> record.Constants:
         constants[0, alone], proved = np.minimum(constants[0], scan.diameter**2 / 4)[alone], proved | alone
         matrix += scan.neighbours(~proved)
 
-    causes, left = {}, ~proved
-    for why, at in [
-        (record.CONSTRAINED, scan.constrained),
-        (record.BLOCK, ~scan.single),
-        (_OPAQUE, opaque),
-        (_UNPROVED, left),
-    ]:
-        causes[why], left = left & at, left & ~at
+    causes = record.structural_causes(scan, ~proved)
+    left = ~proved & ~np.logical_or.reduce(list(causes.values()))
+    causes |= {_OPAQUE: left & opaque, _UNPROVED: left & ~opaque}
 
     def steps(states: np.ndarray) -> np.ndarray:
-        variance = np.where(concave, constants[1], 1.0)[:, None]
-        pull = variance * np.abs([hessian.gradient(state)[first] for state in states]).T
+        gradients = sparse.csr_array([energy.gradient(state) for state in states])
+        slopes = metric.gather(Slopes.between(gradients, gradients)).toarray().T
+        variance = np.where(scan.continuous & np.isfinite(constants[1]), constants[1], np.nan)[:, None]
+        pull, axes = variance * slopes, np.diff(scan.members.indptr)[:, None]
         general = pull / 2 + np.sqrt(pull**2 / 4 + variance)
-        size = np.where(hessian.is_normal[first, None], np.sqrt(pull**2 + variance), general)
-        return np.stack([np.fmin(np.where(concave[:, None], size, np.inf), scan.diameter[:, None])] * 2)
+        size = np.where(energy.is_normal[first, None], np.sqrt(pull**2 + axes * variance), general)
+        return np.fmin(size, scan.diameter[:, None])
 
     matrices = matrix, record.second_order(scan, matrix)
     one, two = record.assemble(scan, "certified", matrices, constants, causes)
-    return record.Constants(scan, one, two, steps, dict(layout.graph.bounds))
+    return record.Constants(scan, metric, one, two, steps, dict(layout.graph.bounds))
+
+
+def _largest_variance(energy: Energy, block: NormalBlock) -> float:
+    precision = energy.base.low[block.scalars][:, block.scalars].toarray()
+    least = np.linalg.eigvalsh(block.root.T @ precision @ block.root)[0]
+    return 1 / least if least > 0 else np.inf
+
+
+def _between_blocks(
+    scan: Scan, energy: Energy, metric: Metric, bounds: sparse.csr_array, fixed: np.ndarray
+) -> sparse.csr_array:
+    """Return sites by sites, from `bounds` by scalars.
+
+    The Gaussian blocks of `fixed` precision get rows too, which are yet to be multiplied by their variance.
+    Signs are kept until the norms are taken, wherever a conditional mean is linear.
+    """
+    linear = scan.single & energy.is_normal[scan.first]
+    variance = 1 / np.where(linear, energy.curvature[scan.first], np.inf)
+    signed = energy.base.take(scan.first).scaled((variance, variance))
+    unsigned = keep_rows(bounds, ~linear)
+    matrix = metric.gather(signed + Slopes.between(-unsigned, unsigned))
+    along_axes = energy.base.premultiplied(keep_rows(sparse.csr_array(metric.axes.T), fixed[scan.site]))
+    entries = (matrix + metric.lengths(metric.gather(along_axes).T).T).tocoo()
+    apart = entries.row != entries.col
+    return sparse.csr_array((entries.data[apart], (entries.row[apart], entries.col[apart])), entries.shape)

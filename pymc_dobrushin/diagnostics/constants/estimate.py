@@ -8,11 +8,13 @@ from scipy import sparse
 
 from pymc_dobrushin.diagnostics.constants import record
 from pymc_dobrushin.diagnostics.constants.laws import Laws
+from pymc_dobrushin.diagnostics.constants.metric import Metric
 from pymc_dobrushin.diagnostics.reader import Reader
 from pymc_dobrushin.diagnostics.scan import Scan
 from pymc_dobrushin.errors import UnsupportedModelError
 
 MAX_PAIRS = 50_000
+_BLOCK_PAIRS = 100
 _STATES = 48
 _BATCH = 30_000  # conditionals held at once
 _STEP = 0.1  # of the moving site's conditional standard deviation
@@ -39,21 +41,28 @@ class Findings:
         )
 
 
+def searchable(scan: Scan) -> np.ndarray:
+    """The sites whose constants an estimate can find."""
+    return (scan.single | scan.normal) & ~scan.constrained
+
+
+def interactions(scan: Scan) -> sparse.csr_array:
+    """The pairs of sites to search. Raises `UnsupportedModelError` if there are too many."""
+    pattern = scan.neighbours(np.ones(scan.size, bool))
+    if pattern.nnz > 2 * MAX_PAIRS or scan.layout.size > MAX_PAIRS or pattern[scan.normal].nnz > _BLOCK_PAIRS:
+        raise UnsupportedModelError(
+            f"the limits are {MAX_PAIRS:,} sites or interacting pairs, and {_BLOCK_PAIRS} neighbours of "
+            "blocks"
+        )
+    return pattern
+
+
 class Search:
     """Move each site a little at each state, and measure how far its neighbours' conditionals go."""
 
-    def __init__(self, scan: Scan, reader: Reader) -> None:
-        self._scan, self._reader = scan, reader
-        self._excluded = {
-            record.CONSTRAINED: scan.constrained,
-            record.BLOCK: ~scan.single & ~scan.constrained,
-        }
-        self._known = scan.single & ~scan.constrained
-        self._pattern = scan.neighbours(np.ones(scan.size, bool))
-        if self._pattern.nnz > 2 * MAX_PAIRS:
-            raise UnsupportedModelError(
-                f"over {MAX_PAIRS:,} pairs of its sites interact, the limit of an estimate"
-            )
+    def __init__(self, scan: Scan, reader: Reader, metric: Metric, pattern: sparse.csr_array) -> None:
+        self._scan, self._reader, self._metric, self._pattern = scan, reader, metric, pattern
+        self._known = searchable(scan)
         self._target, self._mover = self._pattern.tocoo().coords
         self._colours = _separate(self._pattern)
 
@@ -73,7 +82,7 @@ class Search:
 
     def _at(self, states: np.ndarray, track: Callable[[list], Iterator]) -> Findings:
         scan, layout = self._scan, self._scan.layout
-        laws = Laws(scan, self._reader, states, np.flatnonzero(self._known))
+        laws = Laws(scan, self._reader, self._metric, states, np.flatnonzero(self._known))
         here = states[:, scan.first]
         low, high = layout.lower[scan.first], layout.upper[scan.first]
         # Toward the conditional's mean, so that the move stays in the support.
@@ -81,7 +90,7 @@ class Search:
         small = np.clip(here + np.where(laws.mean < here, -length, length), low, high) - here
         values = np.where(scan.finite, high - low + 1, 2)
         ratios = np.zeros((2, len(states), len(self._target)))
-        movable = self._known & (np.diff(self._pattern.indptr) > 0)
+        movable = self._known & scan.single & (np.diff(self._pattern.indptr) > 0)
         rounds = [
             (movers, shift)
             for movers in (
@@ -98,6 +107,15 @@ class Search:
             distance = np.where(scan.finite, 1.0, np.maximum(np.abs(change), 1e-300))[:, self._mover[pairs]]
             found = laws.distances(moved, self._target[pairs]) / distance
             ratios[:, :, pairs] = np.maximum(ratios[:, :, pairs], found)
+        for site, block in self._metric.blocks.items():
+            # The root sum of squares over the axes bounds the ratio in every direction.
+            pairs = np.flatnonzero((self._mover == site) & self._known[self._target])
+            for axis in track(list(block.root.T)) if len(pairs) else ():
+                moved = states.copy()
+                moved[:, block.scalars] += _STEP * axis
+                ratios[:, :, pairs] = np.hypot(
+                    ratios[:, :, pairs], laws.distances(moved, self._target[pairs]) / _STEP
+                )
         return Findings(states, ratios, laws.constants, laws.heavy)
 
     def constants(self, findings: Findings, box: dict) -> record.Constants:
@@ -116,15 +134,15 @@ class Search:
             "estimated",
             (on_pattern(largest[0]), on_pattern(largest[1])),
             findings.constants.max(axis=1),
-            self._excluded | {_HEAVY: findings.heavy},
+            record.structural_causes(scan, ~self._known) | {_HEAVY: findings.heavy},
             states=[findings.states] * 2,
             attained=[on_pattern(ratios.argmax(axis=0)) for ratios in findings.ratios],
         )
 
         def steps(states: np.ndarray) -> np.ndarray:
-            return Laws(scan, self._reader, states, np.flatnonzero(self._known)).steps()
+            return Laws(scan, self._reader, self._metric, states, np.flatnonzero(self._known)).steps()
 
-        return record.Constants(scan, one, two, steps, box)
+        return record.Constants(scan, self._metric, one, two, steps, box)
 
 
 def _separate(pattern: sparse.csr_array) -> np.ndarray:

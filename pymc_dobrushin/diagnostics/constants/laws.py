@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from pymc_dobrushin.diagnostics.constants.metric import Metric, NormalBlock
 from pymc_dobrushin.diagnostics.reader import Reader
 from pymc_dobrushin.diagnostics.scan import MAX_VALUES, Scan
 from pymc_dobrushin.diagnostics.theory import transport
@@ -15,7 +16,7 @@ _POINTS = 65
 
 
 class Laws:
-    """The conditionals of the given scalar sites, at each of `states`.
+    """The conditionals of the given sites, at each of `states`.
 
     Attributes
     ----------
@@ -26,14 +27,16 @@ class Laws:
     heavy : bool array (sites,)
     """
 
-    def __init__(self, scan: Scan, reader: Reader, states: np.ndarray, sites: np.ndarray) -> None:
+    def __init__(
+        self, scan: Scan, reader: Reader, metric: Metric, states: np.ndarray, sites: np.ndarray
+    ) -> None:
         self._scan, count = scan, len(states)
         self._here = states[:, scan.first]
         self.constants, self.heavy = np.full((2, count, scan.size), np.inf), np.zeros(scan.size, bool)
         self.mean, self.spread = self._here.copy(), np.zeros((count, scan.size))
         self._kinds: list[tuple[np.ndarray, Any]] = []
         for kind, marked in [
-            (_Continuous, scan.continuous),
+            (_Continuous, scan.continuous & scan.single),
             (_Finite, scan.finite),
             (_Integer, ~scan.continuous & ~scan.finite),
         ]:
@@ -48,6 +51,9 @@ class Laws:
                 self.heavy[chosen] = laws.heavy().reshape(count, -1).any(axis=0)
                 self._kinds.append((chosen, laws))
         self._reader = reader
+        self._blocks = {site: _Normal(scan, block, states) for site, block in metric.blocks.items()}
+        for site, law in self._blocks.items():
+            self.constants[:, :, site], self.spread[:, site] = law.constant, law.reach
 
     def _log_density(
         self, reader: Reader, states: np.ndarray, sites: np.ndarray, grid: np.ndarray
@@ -65,12 +71,40 @@ class Laws:
                 ).ravel()
                 found = laws.distances(rows, partial(self._log_density, self._reader, moved, sites[wanted]))
                 result[:, :, wanted] = np.reshape(found, (2, len(moved), -1))
+        for site, law in self._blocks.items():
+            if site in sites:
+                result[:, :, sites == site] = law.distance(moved)[:, None]
         return result
 
     def steps(self) -> np.ndarray:
-        """The L_1 and L_2 distance that an update would move each site, as an array (2, sites, states)."""
-        size = np.hypot(self._here - self.mean, self.spread)
-        return np.stack([np.where(self._scan.finite, 1.0, size).T] * 2)
+        """The root mean square distance that an update would move each site, as (sites, states)."""
+        return np.where(self._scan.switching, 1.0, np.hypot(self._here - self.mean, self.spread)).T
+
+
+class _Normal:
+    """A Gaussian block's laws, in the units of its metric."""
+
+    def __init__(self, scan: Scan, block: NormalBlock, states: np.ndarray) -> None:
+        self._layout, self._block = scan.layout, block
+        self._pulls, self._roots = self._moments(states)
+        self.constant = np.linalg.eigvalsh(self._roots)[:, -1] ** 2
+        self.reach = np.hypot(np.linalg.norm(self._pulls, axis=1), np.linalg.norm(self._roots, axis=(1, 2)))
+
+    def _moments(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean less the present value, and the root of the covariance."""
+        hessian, root, pulls, roots = self._block.hessian, self._block.root, [], []
+        for values in map(self._layout.values, states):
+            precisions, axes = np.linalg.eigh(root.T @ (hessian.precision(values) @ root))
+            roots.append(axes / np.sqrt(np.maximum(precisions, 1e-100)) @ axes.T)
+            pulls.append(roots[-1] @ (roots[-1] @ (hessian.gradient(values) @ root)))
+        return np.array(pulls), np.array(roots)
+
+    def distance(self, moved: np.ndarray) -> np.ndarray:
+        """Bound W_2 by driving both laws with the same noise. The block itself must not have moved."""
+        pulls, roots = self._moments(moved)
+        return np.hypot(
+            np.linalg.norm(pulls - self._pulls, axis=1), np.linalg.norm(roots - self._roots, axis=(1, 2))
+        )
 
 
 class _Continuous:

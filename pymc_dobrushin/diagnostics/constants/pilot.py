@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from pymc_dobrushin.diagnostics.scan import Scalars, Scan
 from pymc_dobrushin.diagnostics.theory.grids import Grid
@@ -69,15 +67,30 @@ def survey(scan: Scan, run: Runner, start: np.ndarray) -> Pilot:
     main = modes[0]
     split, doubt = np.zeros(layout.size, bool), np.zeros(layout.size)
     for rival in modes[1:]:
-        involved = _connected(scan, _apart(main, rival))
+        involved = scan.connected(_apart(main, rival))
         gap = np.abs(main.mean(axis=0) - rival.mean(axis=0))
         error = np.hypot(_standard_error(main), _standard_error(rival))
         split |= _apart(main, rival) | (involved & (gap > 4 * error))
         doubt = np.maximum(doubt, involved * (gap + 2 * error))
-    here = _log_density(layout, main[-1])
-    moved = (x for x in _relabelled(layout, main[-1]) if (np.abs(x - main[-1]) > 6 * main.std(axis=0)).any())
-    relabelled = any(np.isclose(_log_density(layout, x), here, 1e-9, 1e-6) for x in moved)
-    return Pilot(main, split, doubt, relabelled)
+    return Pilot(main, split, doubt, is_symmetric(layout, main))
+
+
+def is_symmetric(layout: Scalars, draws: np.ndarray) -> bool:
+    """Whether permuting labels carries the last draw far away, to a state that is just as likely."""
+    here = _log_density(layout, draws[-1])
+    moved = (
+        x for x in _relabelled(layout, draws[-1]) if (np.abs(x - draws[-1]) > 6 * draws.std(axis=0)).any()
+    )
+    return any(np.isclose(_log_density(layout, x), here, 1e-9, 1e-6) for x in moved)
+
+
+def other_mode(relabelled: bool) -> str:
+    if relabelled:
+        return (
+            "the model is unchanged when its labels are permuted, and chains do not visit every labelling. "
+            "Tell the components apart by their priors, or summarise what does not depend on the labels."
+        )
+    return "there is another mode, which these chains may have missed. Sample from several initvals."
 
 
 def stranded(scan: Scan, run: Runner, pilot: Pilot, states: np.ndarray) -> np.ndarray:
@@ -85,16 +98,7 @@ def stranded(scan: Scan, run: Runner, pilot: Pilot, states: np.ndarray) -> np.nd
     apart = np.zeros(scan.layout.size, bool)
     for seed, state in enumerate(states):
         apart |= _apart(run(state, 2000 + seed, _BURN_IN + _SCOUTING)[_BURN_IN:], pilot.draws)
-    return _connected(scan, apart)
-
-
-def _connected(scan: Scan, marked: np.ndarray) -> np.ndarray:
-    """The scalars that may depend on the marked ones."""
-    if not marked.any():
-        return marked
-    graph = sparse.block_array([[None, scan.scopes.T], [scan.scopes, None]])
-    component = csgraph.connected_components(graph, directed=False)[1][scan.site]
-    return np.isin(component, component[marked])
+    return scan.connected(apart)
 
 
 def _apart(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -115,7 +119,7 @@ def _log_mass(layout: Scalars, draws: np.ndarray) -> tuple[float, float]:
     """Roughly the log mass of the mode that a chain is in (energy plus entropy), and the energy's spread."""
     levels = [_log_density(layout, state) for state in draws[::10]]
     with np.errstate(all="ignore"):
-        entropy = np.log(layout.discrete + 2 * np.pi * np.e * draws.var(axis=0) + 1e-300).sum() / 2
+        entropy = np.log(layout.discrete + 2 * np.pi * np.exp(1) * draws.var(axis=0) + 1e-300).sum() / 2
         mass = float(np.mean(levels) + entropy)
         return (mass, float(np.std(levels))) if np.isfinite(mass) else (-np.inf, 0.0)
 

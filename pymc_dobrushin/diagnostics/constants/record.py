@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from pymc_dobrushin.diagnostics.constants.metric import Metric
 from pymc_dobrushin.diagnostics.scan import Scan
 from pymc_dobrushin.diagnostics.theory import inequalities
 from pymc_dobrushin.diagnostics.theory.coefficients import Influence
@@ -17,6 +18,7 @@ CONSTRAINED = (
     "product "
     "of supports. Reparameterise, for example by increments in place of ordered values"
 )
+SIMPLEX = "no constants are known for simplex weights that depend on other sites. Rely on mcse_mean and r_hat"
 BLOCK = "a block of this kind has no known constants. Sample with blocks=None"
 
 
@@ -24,11 +26,12 @@ BLOCK = "a block of this kind has no known constants. Sample with blocks=None"
 class Constants:
     """The influences for p = 1 and 2.
 
-    `steps` maps states (chains, scalars) to an array (2, sites, chains): the L_1 and L_2 distance that
+    `steps` maps states (chains, scalars) to an array (sites, chains): the root mean square distance that
     one update would move each site. `box` holds the bounds on variables within which all this holds.
     """
 
     scan: Scan
+    metric: Metric
     first: Influence
     second: Influence
     steps: Callable[[np.ndarray], np.ndarray]
@@ -44,26 +47,28 @@ class Constants:
         applies = np.isfinite(inequalities.theorem31_contraction(self.second))
         return self.second.standardized().norm if applies else np.nan
 
-    def distances(self, starts: np.ndarray | None, p: int, margin: float = 0.0) -> np.ndarray:
-        """Bound each site's standardized distance to the posterior, from the worst start if none is given."""
-        influence = (self.first, self.second)[p - 1]
-        worst = (self.scan.diameter / influence.units)[:, None]
+    def distances(self, starts: np.ndarray | None, margin: float = 0.0) -> list[np.ndarray]:
+        """For p = 1 and 2, bound each site's standardized distance to the posterior, as (sites, chains).
+
+        With no starts, the bound is for the worst one.
+        """
+        found = [(self.scan.diameter / influence.units)[:, None] for influence in (self.first, self.second)]
         if starts is None or self.scan.finite.all():
-            return worst
-        steps = self.steps(starts)[p - 1] + margin * influence.units[:, None]
-        return np.minimum(inequalities.start_distance(influence, np.fmin(steps, 1e100)), worst)
+            return found
+        steps = self.steps(starts)
+        for k, influence in enumerate((self.first, self.second)):
+            size = np.fmin(steps + margin * influence.units[:, None], 1e100)
+            found[k] = np.minimum(inequalities.start_distance(influence, size), found[k])
+        return found
 
     @cached_property
     def obstacle(self) -> str:
         """Why some sites have no bound."""
         first = self.first
-        causes = [
-            f"at {first.name(np.flatnonzero(at))}, {why}." for why, at in first.causes.items() if at.any()
-        ]
-        if causes:
-            return " Also, ".join(causes)
+        if causes := explained(first.causes, first.label):
+            return causes
         if not np.isfinite(first.r_inf):
-            sites = first.name(np.flatnonzero(first.drive))
+            sites = listed(np.flatnonzero(first.drive), first.label)
             return f"no finite bound was proved for the influence on {sites}. Try evidence='estimated'."
         driving = np.argsort(-first.drive, kind="stable")[
             : max(np.sum(first.drive > first.drive.max() / 10), 1)
@@ -71,9 +76,31 @@ class Constants:
         return (
             f"the sites interact too strongly: the {self.evidence} spectral radius is "
             f"{first.spectral_radius:.3g}, "
-            f"and must be below 1. It is driven by {first.name(driving)}. Block or reparameterise these, "
+            f"and must be below 1. It is driven by {listed(driving, first.label)}. "
+            "Block or reparameterise these, "
             "or rely on mcse_mean and r_hat."
         )
+
+
+def explained(causes: Mapping[str, np.ndarray], label: Callable[[int], str]) -> str:
+    found = [f"at {listed(np.flatnonzero(at), label)}, {why}." for why, at in causes.items() if at.any()]
+    return " Also, ".join(found)
+
+
+def listed(sites: np.ndarray, label: Callable[[int], str]) -> str:
+    shown = ", ".join(label(int(site)) for site in sites[:3])
+    return shown if len(sites) <= 3 else f"{shown} and {len(sites) - 3:,} more"
+
+
+def structural_causes(scan: Scan, unknown: np.ndarray) -> dict[str, np.ndarray]:
+    """Sort sites without constants by what in their support or their blocking stands in the way."""
+    layout = scan.layout
+    simplex = layout.mask([variable for variable in layout.variables if variable.simplex])[scan.first]
+    return {
+        SIMPLEX: unknown & simplex,
+        CONSTRAINED: unknown & scan.constrained & ~simplex,
+        BLOCK: unknown & ~scan.single & ~scan.normal & ~scan.constrained,
+    }
 
 
 def assemble(

@@ -1,6 +1,6 @@
 """Dobrushin's interdependence matrix, and the numbers that the theorems read from it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -128,11 +128,6 @@ class Influence:
         scaled = self.matrix.copy()
         scaled.data *= self.units[scaled.indices] / np.repeat(self.units, np.diff(scaled.indptr))
         return scaled
-
-    def name(self, sites: Sequence[int] | np.ndarray) -> str:
-        """List the first few of these sites."""
-        shown = ", ".join(self.label(int(site)) for site in sites[:3])
-        return shown if len(sites) <= 3 else f"{shown} and {len(sites) - 3:,} more"
 
     def __repr__(self) -> str:
         unitless = self.standardized()

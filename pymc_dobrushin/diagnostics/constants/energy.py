@@ -27,7 +27,7 @@ class _Pull:
     design: sparse.csr_array
 
 
-class Hessian:
+class Energy:
     """Bounds on the derivatives of the energy V = -log density, over the whole space.
 
     The second derivative in continuous coordinate i and any coordinate j is an entry of `base`, plus
