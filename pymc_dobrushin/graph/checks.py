@@ -1,6 +1,7 @@
 """Turn PyMC's parameter checks into conditions, without those that hold by construction."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from pytensor.tensor.math import All
 from pymc_dobrushin.graph import tensors
 from pymc_dobrushin.graph.evaluate import Values, evaluate
 from pymc_dobrushin.graph.expr import ONE, Expr, call, truth
-from pymc_dobrushin.graph.nodes import walk
+from pymc_dobrushin.graph.nodes import Source, walk
 from pymc_dobrushin.graph.sources import Reduction, Variable
 from pymc_dobrushin.graph.tensors import Tensor
 
@@ -42,6 +43,14 @@ def _random_value(variable: Variable, rng: np.random.Generator) -> np.ndarray:
     return value
 
 
+def random_states(sources: Iterable[Source]) -> Iterator[Values]:
+    """Moderate values of the variables among these sources, the same ones at every call."""
+    variables = sorted((s for s in sources if isinstance(s, Variable)), key=lambda v: v.serial)
+    rng = np.random.default_rng(0)
+    while True:
+        yield Values({variable: _random_value(variable, rng) for variable in variables})
+
+
 def _is_identity(condition: Tensor) -> bool:
     """Whether a check such as `isclose(sum(p), 1)` holds at random states, hence by construction."""
     tests = [
@@ -51,13 +60,9 @@ def _is_identity(condition: Tensor) -> bool:
     ]
     if not tests:
         return False
-    variables = sorted(
-        (s for s in condition.expr.upstream if isinstance(s, Variable)), key=lambda v: v.serial
-    )
-    rng = np.random.default_rng(0)
-    is_discrete = any(variable.discrete for variable in variables)
-    for _ in range(max(2, 64 // condition.size) if is_discrete else 2):
-        values = Values({variable: _random_value(variable, rng) for variable in variables})
+    sources = condition.expr.upstream
+    is_discrete = any(isinstance(source, Variable) and source.discrete for source in sources)
+    for values in islice(random_states(sources), max(2, 64 // condition.size) if is_discrete else 2):
         if any(np.any(evaluate(gap, values) > limit.data) for gap, limit in (test.args for test in tests)):
             return False
     return True

@@ -3,38 +3,38 @@
 The pieces keep floats accurate, but they hide concavity, and a kernel would evaluate them all.
 """
 
+from itertools import islice
+
 import numpy as np
 
+from pymc_dobrushin.graph.checks import random_states
+from pymc_dobrushin.graph.evaluate import evaluate
 from pymc_dobrushin.graph.expr import ONE, Expr, call, terms_of, total, where
 from pymc_dobrushin.graph.nodes import walk
 
-_ROOT_TWO = float(np.sqrt(2))
+
+def _is_same_function(formula: Expr, smooth: Expr) -> bool:
+    """Two analytic functions are one if they agree at random states. PyMC respells them too freely to match."""
+    agreements = 0
+    for values in islice(random_states(formula.upstream | smooth.upstream), 32):
+        a, b = np.broadcast_arrays(evaluate(formula, values), evaluate(smooth, values))
+        judged = (np.abs(a) < 50) & (np.abs(a) > 1e-6)
+        if not np.allclose(a[judged], b[judged], rtol=1e-8, atol=0):
+            return False
+        if (agreements := agreements + judged.any()) == 2:
+            return True
+    return False
 
 
-def _normal_tail(test: Expr, yes: Expr, no: Expr) -> Expr | None:
-    """`pymc.distributions.dist_math.normal_lccdf`."""
-    z = test.args[0]
-    if not (test.args[1].equals(0) and yes.op == "log1p"):
+def _normal_probability(test: Expr, yes: Expr, no: Expr) -> Expr | None:
+    """`normal_lccdf` and the tails of `log_diff_normal_cdf`, from `pymc.distributions.dist_math`."""
+    if not any(node.op == "erfcx" for node in walk([yes])):
         return None
-    scaled = call("erfcx", call("divide", where(test, -z, z), _ROOT_TWO))
-    below = call("log1p", -call("exp", -(z**2) / 2) * scaled / 2)
-    above = call("log", scaled) - z**2 / 2 - np.log(2)
-    return call("log_ndtr", -z) if yes is below and no is above else None
-
-
-def _normal_interval(test: Expr, yes: Expr, no: Expr) -> Expr | None:
-    """The tails of `log_diff_normal_cdf`, whose middle piece is already one function."""
-    found = [term for _, term in terms_of(no)[1] if term.op == "log_ndtr_difference"]
-    if len(found) != 1 or no is not found[0] + np.log(2):
-        return None
-    is_upper = test.args[0].equals(0)
-    near = test.args[1] if is_upper else -test.args[0]
-    for far in (node.args[0] for node in walk([yes]) if node.op == "erfcx"):
-        ends = (far, near) if is_upper else (-near, -far)
-        small, large = (end**2 for end in (ends[::-1] if is_upper else ends))
-        tail = call("erfcx", near) - call("exp", small - large) * call("erfcx", far)
-        if yes is call("log", tail) - small and found[0].args == tuple(end * _ROOT_TWO for end in ends):
-            return no
+    if any(term.op == "log_ndtr_difference" for _, term in terms_of(no)[1]):
+        return no if _is_same_function(yes, no) else None
+    if test.args[1].equals(0) and yes.op == "log1p":
+        smooth = call("log_ndtr", -test.args[0])
+        return smooth if _is_same_function(where(test, yes, no), smooth) else None
     return None
 
 
@@ -52,7 +52,7 @@ def _poisson_limit(test: Expr, yes: Expr, no: Expr) -> Expr | None:
 
 
 def switch(test: Expr, yes: Expr, no: Expr) -> Expr:
-    for idiom in (_normal_tail, _normal_interval, _poisson_limit) if test.op == "lt" else ():
+    for idiom in (_normal_probability, _poisson_limit) if test.op == "lt" else ():
         if (smooth := idiom(test, yes, no)) is not None:
             return smooth
     return where(test, yes, no)
