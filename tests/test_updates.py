@@ -7,6 +7,8 @@ import pytest
 from scipy import special, stats
 
 from pymc_dobrushin import SystematicGibbs, sample
+from pymc_dobrushin.updates import by_density, closed_forms
+from pymc_dobrushin.updates.update import DoesNotFit
 from tests.harness import assert_follows_cdf, assert_follows_pmf, assert_means
 
 SITES = 20_000
@@ -19,15 +21,15 @@ def run(model, draws, tune=0, chains=1, **options):
     return sample(draws, tune=tune, chains=chains, step=step, model=model, **settings).posterior, step.plan
 
 
-def draws_by(update, law, *arguments, potential=None, **keywords):
+def draws_by(update, law, *arguments, potential=None, tune=0, **keywords):
     """One sweep over independent copies of a site. An exact update needs no more, whatever the start."""
     with pm.Model() as model:
         x = law("x", *arguments, shape=SITES, **keywords)
         if potential:
             pm.Potential("tilt", potential(x))
-    posterior, plan = run(model, 1, tune=60 * (update == "slice"), exact=update != "slice")
-    assert plan.loc["x", "update"] == update
-    assert plan.loc["x", "compiled"]
+    posterior, table = run(model, 1, tune=tune, exact=True)
+    assert list(table["update"]) == [update]
+    assert table["compiled"].all()
     return posterior["x"].values.ravel()
 
 
@@ -46,7 +48,7 @@ def normalised(log_weight, lower, upper):
 def cases(*rows):
     return pytest.mark.parametrize(
         ("update", "law", "arguments", "keywords", "expected"),
-        [pytest.param(*row, id=f"{row[0]}-{row[1].__name__}{row[2]}{list(row[3].values()) or ''}") for row in rows],
+        [pytest.param(*row, id=f"{row[0]}-{row[1].__name__}{row[2]}") for row in rows],
     )
 
 
@@ -60,7 +62,10 @@ ARS = "adaptive rejection"
 
 @cases(
     *(("normal", pm.Normal, p, {}, stats.norm(*p)) for p in [(1, 2), (0, 1e-8), (3, 1e8), (1e6, 1e-4)]),
-    *(truncated(*p) for p in [(-1, 3), (0, np.inf), (-np.inf, -6), (40, 41), (-0.1, 0.2), (0.1, 2.7), (-2, 0.4)]),
+    *(
+        truncated(*p)
+        for p in [(-1, 3), (1, np.inf), (-np.inf, -6), (40, 41), (-0.1, 0.2), (0.1, 2.7), (-2, 0.4)]
+    ),
     truncated(0, 1e-7, 1e-8, 1e-8),
     truncated(-1, 1, 5, 1e8),
     ("truncated normal", pm.Uniform, (-2, 5), {}, stats.uniform(-2, 7)),
@@ -72,9 +77,8 @@ ARS = "adaptive rejection"
     ("generalised gamma", pm.Weibull, (2, 3), {}, stats.weibull_min(2, scale=3)),
     *(("beta", pm.Beta, p, {}, stats.beta(*p)) for p in [(2, 5), (0.05, 0.6), (1e7, 3)]),
     *(
-        (ARS, pm.Logistic, p, {"initval": np.full(SITES, start)}, stats.logistic(*p))
-        for *p, start in [(1, 2, 1.0), (0, 1e-8, 1.0), (0, 1e8, 0.0), (1e6, 1, 0.0)]
-        for p in [tuple(p)]
+        (ARS, pm.Logistic, (m, s), {"initval": np.full(SITES, start)}, stats.logistic(m, s))
+        for m, s, start in [(1, 2, 1.0), (0, 1e-8, 1.0), (0, 1e8, 0.0), (1e6, 1, 0.0)]
     ),
     (ARS, pm.Laplace, (0.3, 2), {}, stats.laplace(0.3, 2)),
     (ARS, pm.Gumbel, (0, 0.01), {"initval": np.full(SITES, 30.0)}, stats.gumbel_r(0, 0.01)),
@@ -85,12 +89,9 @@ ARS = "adaptive rejection"
         ("inversion", pm.Cauchy, (m, s), {"initval": np.full(SITES, start)}, stats.cauchy(m, s))
         for m, s, start in [(1, 2, 0.0), (0, 1e-8, 1.0), (0, 1e8, 0.0), (1e5, 1, 0.0)]
     ),
-    ("inversion", pm.StudentT, (0.4, 0, 1), {}, stats.t(0.4)),
+    ("inversion", pm.StudentT, (0.4,), {}, stats.t(0.4)),
     ("inversion", pm.VonMises, (3, 50), {}, by_quadrature(lambda x: 50 * np.cos(x - 3), -np.pi, np.pi)),
     ("inversion", pm.Triangular, (0, 4, 1), {}, stats.triang(0.25, 0, 4)),
-    ("slice", pm.StudentT, (4, 1), {"sigma": 1e-3}, stats.t(4, 1, 1e-3)),
-    ("slice", pm.StudentT, (4, 1), {"sigma": 1e6}, stats.t(4, 1, 1e6)),
-    ("slice", pm.Triangular, (0, 4, 1), {}, stats.triang(0.25, 0, 4)),
 )
 def test_continuous_law(update, law, arguments, keywords, expected):
     assert_follows_cdf(draws_by(update, law, *arguments, **keywords), getattr(expected, "cdf", expected))
@@ -98,10 +99,25 @@ def test_continuous_law(update, law, arguments, keywords, expected):
 
 @cases(
     ("enumeration", pm.Bernoulli, (0.2,), {}, stats.bernoulli(0.2)),
-    ("enumeration", pm.Categorical, ([0.1, 0, 0.6, 0.3],), {}, stats.rv_discrete(values=(range(4), [0.1, 0, 0.6, 0.3]))),
-    ("enumeration", pm.BetaBinomial, (100, 0.4, 0.6), {}, stats.betabinom(100, 0.4, 0.6)),
-    ("enumeration", pm.BetaBinomial, (5000, 0.4, 0.6), {"initval": np.zeros(SITES, int)}, stats.betabinom(5000, 0.4, 0.6)),
-    *((ARS, pm.Poisson, (mu,), {"initval": np.full(SITES, 3)}, stats.poisson(mu)) for mu in (0.01, 4, 300, 1e6)),
+    (
+        "enumeration",
+        pm.Categorical,
+        ([0.1, 0, 0.6, 0.3],),
+        {},
+        stats.rv_discrete(values=(range(4), [0.1, 0, 0.6, 0.3])),
+    ),
+    ("enumeration", pm.BetaBinomial, (0.4, 0.6, 100), {}, stats.betabinom(100, 0.4, 0.6)),
+    (
+        "enumeration",
+        pm.BetaBinomial,
+        (0.4, 0.6, 5000),
+        {"initval": np.zeros(SITES, int)},
+        stats.betabinom(5000, 0.4, 0.6),
+    ),
+    *(
+        (ARS, pm.Poisson, (mu,), {"initval": np.full(SITES, 3)}, stats.poisson(mu))
+        for mu in (0.01, 4, 300, 1e6)
+    ),
     (ARS, pm.Binomial, (10**6, 0.999), {}, stats.binom(10**6, 0.999)),
     (ARS, pm.Geometric, (0.001,), {}, stats.geom(0.001)),
     (ARS, pm.DiscreteUniform, (-5000, 5000), {}, stats.randint(-5000, 5001)),
@@ -116,7 +132,7 @@ SHAPES = {
     "two far peaks": (lambda x, m: m.logaddexp(-2 * (x + 30) ** 2, -0.5 * (x - 20) ** 2), -40, 30),
     "a squared site, seen closely": (lambda x, m: -0.5 * ((x**2 - 25) / 0.01) ** 2, -5.1, 5.1),
     "unequal narrow peaks": (lambda x, m: -0.5 * (((x - 1.3) * (x + 11)) / 0.05) ** 2 + 0.1 * x, -11.1, 1.4),
-    "ripples": (lambda x, m: 2 * m.sin(5 * x) - x**2 / 18, -25, 25),
+    "a spike on a slab": (lambda x, m: m.logaddexp(6 - (x - 0.77) ** 2 * 1e5, -(x**2) / 2), -7, 7),
     "a step": (lambda x, m: m.where(x > 0.37, 0.0, -2.0) - x**2 / 2, -9, 9),
     "a gap": (lambda x, m: m.where((x - 1) ** 2 > 0.3, 0.0, -np.inf) - x**2 / 2, -9, 9),
     "outliers": (lambda x, m: -m.log1p((x - 300) ** 2) * 3 - m.log1p(x**2) * 3, -300, 600),
@@ -128,6 +144,36 @@ def test_inversion_of_awkward_shapes(shape):
     density, lower, upper = SHAPES[shape]
     draws = draws_by("inversion", pm.Flat, potential=lambda x: density(x, pt))
     assert_follows_cdf(draws, by_quadrature(lambda x: density(x, np), lower, upper))
+
+
+def test_inversion_keeps_a_law_whose_peaks_it_misses():
+    def ripples(x, m=np):
+        return 2 * m.sin(9 * x) - x**2 / 18
+
+    draws = draws_by("inversion", pm.Flat, potential=lambda x: ripples(x, pt), tune=8)
+    assert_follows_cdf(draws, by_quadrature(ripples, -25, 25))
+
+
+@pytest.mark.parametrize(
+    ("law", "arguments", "expected"),
+    [
+        (pm.Cauchy, (1, 1e-3), stats.cauchy(1, 1e-3)),
+        (pm.Laplace, (1, 1e6), stats.laplace(1, 1e6)),
+        (pm.Gamma, (0.3, 2), stats.gamma(0.3, scale=0.5)),
+        (pm.Triangular, (0, 4, 1), stats.triang(0.25, 0, 4)),
+    ],
+)
+def test_slice(monkeypatch, law, arguments, expected):
+    def refuse(site, **options):
+        raise DoesNotFit("")
+
+    for module, kind in [
+        (closed_forms, "gamma"),
+        (by_density, "adaptive_rejection"),
+        (by_density, "inversion"),
+    ]:
+        monkeypatch.setattr(module, kind, refuse)
+    assert_follows_cdf(draws_by("slice", law, *arguments, tune=60), expected.cdf)
 
 
 def test_integers_with_two_peaks():
@@ -147,9 +193,9 @@ def test_a_convex_quadratic_between_bounds_is_no_normal():
 def test_dirichlet(a):
     with pm.Model() as model:
         pm.Dirichlet("w", a, shape=(SITES, 3))
-    posterior, plan = run(model, 1)
+    posterior, table = run(model, 1)
     w = posterior["w"].values[0, 0]
-    assert plan.loc["w", "update"] == "dirichlet"
+    assert table.loc["w", "update"] == "dirichlet"
     np.testing.assert_allclose(w.sum(1), 1)
     assert_follows_cdf(w[:, 0], stats.beta(a[0], a[1] + a[2]).cdf)
     assert_follows_cdf(w[:, 1] / w[:, 1:].sum(1), stats.beta(a[1], a[2]).cdf)
@@ -167,7 +213,5 @@ def test_vague_gamma_is_right_above_the_smallest_draw():
 def test_huge_logits_cancel(logit):
     with pm.Model() as model:
         z = pm.Bernoulli("z", logit_p=logit + 0.5, shape=SITES)
-        pm.Bernoulli("y", logit_p=logit * (2 * z - 1), observed=np.full(SITES, int(logit < 0)))
-    odds = logit + 0.5 + special.log_expit(-abs(logit)) - special.log_expit(abs(logit))
-    odds = odds if logit > 0 else logit + 0.5 + special.log_expit(logit) - special.log_expit(-logit)
-    assert_follows_pmf(run(model, 1)[0]["z"].values, stats.bernoulli(special.expit(odds)).pmf)
+        pm.Bernoulli("y", logit_p=logit * (2 * z - 1), observed=np.zeros(SITES, int))
+    assert_follows_pmf(run(model, 1)[0]["z"].values, stats.bernoulli(special.expit(0.5)).pmf)

@@ -1,6 +1,6 @@
 """Algebra in a site's coordinate: derivatives, and sums of coefficient times basis function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -175,6 +175,20 @@ def line(expr: Expr) -> tuple[Expr, Expr] | None:
     if found is None or any(basis is not ONE and basis.op != "symbol" for basis in found):
         return None
     return total(c for basis, c in found.items() if basis is not ONE), found.get(ONE, ZERO)
+
+
+def centres(expr: Expr) -> Iterator[Expr]:
+    """The coordinates at which a square or an absolute value vanishes, as at the middle of a bump."""
+    for node in walk([expr]):
+        powers = factors_of(node) if node.op == "mul" else [(node.args[0], 2.0)] if node.op == "abs" else []
+        for base in (base for base, power in powers if power == 2 and base.symbols == {SITE}):
+            parts = dict(separate(base) or {})
+            intercept = parts.pop(ONE, ZERO)
+            for basis, slope in parts.items() if len(parts) == 1 else ():
+                if basis.op == "symbol":
+                    yield -intercept / slope
+                elif basis.op == "log" and basis.args[0].op == "symbol":
+                    yield call("exp", -intercept / slope)
 
 
 def varying_part(expr: Expr) -> Expr:

@@ -38,7 +38,7 @@ def is_overflow(a: Any, site: int, good: float, bad: float, top: float) -> bool:
 
 
 @helper
-def _to_line(a: Any, x: float) -> float:
+def to_line(a: Any, x: float) -> float:
     lo, hi = as_float(a[11]), as_float(a[12])
     if a[10] == LINEAR:
         return x
@@ -63,8 +63,8 @@ def over_sites(draw: Any, is_continuous: bool = True) -> Any:
             lower, upper, x = row(a, 0)[site], row(a, 1)[site], row(a, 2)[site]
             if lower < upper:
                 restart(stream, key, site)
-                start = _to_line(a, interior(x, lower, upper) if is_continuous else x)
-                flaw, t = draw(a, site, stream, _to_line(a, lower), _to_line(a, upper), start)
+                start = to_line(a, interior(x, lower, upper) if is_continuous else x)
+                flaw, t = draw(a, site, stream, to_line(a, lower), to_line(a, upper), start)
                 if flaw:
                     return failure(flaw, site)
                 x = interior(_from_line(a, t), lower, upper) if is_continuous else t

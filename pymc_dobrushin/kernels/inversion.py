@@ -2,9 +2,14 @@
 
 The table is refined wherever it has mass or a peak, and extended until its tails vanish. A draw from
 the envelope is then accepted or rejected against the density itself, so the table's coarseness
-leaves no error. What is assumed is that no peak hides between knots without bending their heights.
+leaves no error. The draw is exact unless a peak hides between knots without bending their heights.
 
-Argument 13 is working memory for three arrays of `KNOTS` floats.
+Even then the conditional law is kept. The table does not depend on the site's present value, so the
+draw is a Gibbs update within the set where the envelope holds, and a value outside that set stays
+put. A local move follows, which joins the two sets.
+
+Arguments: 13 working memory for three arrays of `KNOTS` floats; 15 a table of places where a peak
+may be, with as many rows as 16 says.
 """
 
 import math
@@ -14,7 +19,8 @@ from pymc_dobrushin.backend.maths import INF, exp, maximum, minimum
 from pymc_dobrushin.backend.native import floats, helper, inlined, invoke, shifted
 from pymc_dobrushin.backend.random import exponential, uniform
 from pymc_dobrushin.kernels.common import HUGE, IMPOSSIBLE, IMPROPER, UNDEFINED, UNRESOLVED
-from pymc_dobrushin.kernels.density import LOG, failed, is_overflow, log_density, over_sites
+from pymc_dobrushin.kernels.density import LOG, failed, is_overflow, log_density, over_sites, to_line
+from pymc_dobrushin.kernels.slice import slice_step
 
 KNOTS = 4096
 _MARGIN = 0.15
@@ -66,34 +72,45 @@ def _ceiling(x: Any, f: Any, n: int, i: int, whole: bool) -> float:
 
 
 @inlined
-def _first_points(points: Any, lower: float, upper: float, start: float, whole: bool) -> int:
-    count, unit = 1, 1.0 if whole else 1 / 16
-    points[0] = start
+def _first_points(a: Any, site: int, lower: float, upper: float, centre: float, whole: bool) -> int:
+    points, count = floats(a[7]), 0
+    for k in range(a[16]):
+        place = to_line(a, floats(a[15])[k * a[4] + site])
+        points[count] = place + 0.5 * whole
+        count += abs(place) < 1e15
     for k in range(5):
-        for side in (-1.0, 1.0):
-            points[count] = start + side * unit * 4.0**k * maximum(1.0, 1e-13 * abs(start))
-            points[count + 1] = side * 2.0 ** (k - 1)
-            count += 2
-    for k in range(65 if whole else 17):
-        if upper - lower < INF:
-            points[count] = lower + (upper - lower) * k / (64 if whole else 16)
-        else:
-            points[count] = (lower + k if whole else lower) if lower > -INF else 0.0
+        points[count], points[count + 1] = centre - 2.0 ** (k - 1), centre + 2.0 ** (k - 1)
+        count += 2
+    cells = 64 if whole else 16
+    for k in range(cells if upper - lower < INF or (whole and lower > -INF) else 0):
+        points[count] = lower + (k * (upper - lower) / cells if upper < INF else k)
         count += 1
-    points[count] = upper if upper < INF else start
-    return count + 1
+    points[count] = centre
+    points[count + 1] = lower if lower > -INF else centre
+    points[count + 2] = upper if upper < INF else centre
+    return count + 3
+
+
+@inlined
+def _is_covered(a: Any, site: int, n: int, t: float, top: float, whole: bool) -> bool:
+    """Whether the envelope holds at t, or the density there is too small to matter."""
+    x, f, i = floats(a[13]), shifted(floats(a[13]), KNOTS), 0
+    while i < n - 1 and x[i + 1] <= t:
+        i += 1
+    ceiling = _ceiling(x, f, n, i, whole) if x[0] <= t <= x[n - 1] else -INF
+    return not log_density(a, site, t) > maximum(ceiling, top - 30.0) + 1e-9 * (1.0 + abs(top))
 
 
 @helper
-def invert(
-    a: Any, site: int, stream: Any, lower: float, upper: float, start: float, whole: bool
+def _from_table(
+    a: Any, site: int, stream: Any, lower: float, upper: float, centre: float, start: float, whole: bool
 ) -> tuple[int, float]:
     x, points = floats(a[13]), floats(a[7])
     f, mass = shifted(x, KNOTS), shifted(x, 2 * KNOTS)
     if not whole:
-        nudge = 1e-13 * minimum(upper - lower, 1.0 + abs(start))
-        lower, upper = lower + nudge, upper - nudge
-    n, count = 0, _first_points(points, lower, upper, start, whole)
+        inward = 1e-13 * minimum(upper - lower, 1.0 + minimum(abs(lower), abs(upper)))
+        lower, upper = (lower + inward, upper - inward) if inward < INF else (lower, upper)
+    n, count = 0, _first_points(a, site, lower, upper, minimum(maximum(centre, lower), upper), whole)
     for _ in range(2000):
         if n + count > KNOTS:
             break
@@ -103,7 +120,7 @@ def invert(
             if f[i] > top:
                 top, best = f[i], x[i]
         if not abs(top) < INF:
-            return failed(IMPROPER if top > 0.0 else IMPOSSIBLE if f[0] == top else UNDEFINED)
+            return failed(IMPROPER if top > 0.0 else IMPOSSIBLE)
         for i in range(n):
             if f[i] != f[i]:
                 if not is_overflow(a, site, best, x[i], top):
@@ -131,8 +148,10 @@ def invert(
             if x[i] < (math.floor(middle) if whole else middle) < x[i + 1] and count < KNOTS // 4:
                 k = i + (f[i + 1] > f[i])
                 is_peak = (k == 0 or f[k] > f[k - 1]) and (k == n - 1 or f[k] > f[k + 1])
-                gap = abs(f[i + 1] - f[i])
-                is_unresolved = is_peak and gap > 0.5 and f[k] > top - 50.0 and x[i + 1] - x[i] > 1e-9 * floor
+                # However low a peak looks, its heavy flanks may hide its height.
+                is_steep = abs(f[i + 1] - f[i]) > 0.5 + 1e-9 * abs(f[k])
+                is_inner = 0 < k < n - 1 or f[k] > top - 50.0
+                is_unresolved = is_peak and is_steep and is_inner and x[i + 1] - x[i] > 1e-9 * floor
                 is_loose = _ceiling(x, f, n, i, whole) - minimum(f[i], f[i + 1]) > 1.0
                 if is_unresolved or mass[i] > (0.05 if is_loose else 0.3) * floor + 1e-3 * total:
                     points[count] = middle
@@ -146,10 +165,28 @@ def invert(
             t = math.floor(t) if whole else t
             excess = log_density(a, site, t) - _ceiling(x, f, n, i, whole)
             if -exponential(stream) < excess <= 1e-9 * (1.0 + abs(top)):
-                return 0, t
+                return 0, t if _is_covered(a, site, n, start, top, whole) else start
             if not -2.0 < excess <= 0.0:
                 points[0], count = t, 1
     return failed(UNRESOLVED)
+
+
+@helper
+def invert(
+    a: Any, site: int, stream: Any, lower: float, upper: float, start: float, whole: bool
+) -> tuple[int, float]:
+    flaw, t = _from_table(a, site, stream, lower, upper, 0.0, start, whole)
+    if flaw == IMPOSSIBLE:
+        # No knot fell in the support, and only the present value says where that is.
+        flaw, t = _from_table(a, site, stream, lower, upper, start, start, whole)
+    if flaw == UNRESOLVED:
+        flaw, t = 0, start
+    if flaw:
+        return failed(flaw)
+    if not whole:
+        return slice_step(a, site, stream, lower, upper, t)
+    other, level = t + (1.0 if uniform(stream) < 0.5 else -1.0), log_density(a, site, t) - exponential(stream)
+    return 0, other if lower <= other <= upper and log_density(a, site, other) > level else t
 
 
 @helper

@@ -44,7 +44,7 @@ def _is_reversible(
 
 
 @helper
-def _draw(a: Any, site: int, stream: Any, lower: float, upper: float, start: float) -> tuple[int, float]:
+def slice_step(a: Any, site: int, stream: Any, lower: float, upper: float, start: float) -> tuple[int, float]:
     top = log_density(a, site, start)
     if not abs(top) < INF:
         return failed(IMPOSSIBLE if top == -INF else UNDEFINED)
@@ -75,4 +75,4 @@ def _draw(a: Any, site: int, stream: Any, lower: float, upper: float, start: flo
         near, far = (t, far) if t < start else (near, t)
 
 
-draw_by_slice = over_sites(_draw)
+draw_by_slice = over_sites(slice_step)

@@ -9,7 +9,7 @@ from pymc_dobrushin.backend.density import Terms, density_kernel
 from pymc_dobrushin.backend.program import Call, Stage, buffer
 from pymc_dobrushin.graph import algebra, rows
 from pymc_dobrushin.graph.evaluate import enclose
-from pymc_dobrushin.graph.expr import ZERO, Expr, at, call, coefficient_of, read, symbol, total, where
+from pymc_dobrushin.graph.expr import ZERO, Expr, at, call, coefficient_of, const, read, symbol, total, where
 from pymc_dobrushin.graph.focus import Edges
 from pymc_dobrushin.graph.nodes import Source
 from pymc_dobrushin.kernels.density import LINEAR, LOG, LOGIT
@@ -22,6 +22,7 @@ from pymc_dobrushin.updates.update import DoesNotFit, Update
 # to this many terms that do not reduce to sufficient statistics.
 MAX_INVERTED_TERMS = 600
 MAX_ENUMERATED = 2**21
+MAX_LANDMARKS = 16
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,28 @@ def adaptive_rejection(site: Conditional) -> Update:
     raise DoesNotFit("not provably log-concave")
 
 
+def _landmarks(site: Conditional) -> list[Column]:
+    """Where peaks may be: the outermost centres of each formula's bumps."""
+    found: list[Column] = []
+    for edges in [*site.residual, *(e for e in site.terms if e.size <= 2 * site.size)]:
+        for centre in algebra.centres(edges.expr):
+            ends = [("min", np.inf), ("max", -np.inf)][: 1 + (edges.size > site.size)]
+            for how, initial in ends if not centre.equals(0) else ():
+                if not any(c.edges[0].expr is centre and c.how == how for c in found):
+                    found.append(Column([replace(edges, expr=centre)], const(initial), how))
+    return found[:MAX_LANDMARKS]
+
+
+def _by_table(
+    site: Conditional, name: str, kernel: str, scale: Scale, capacity: int, is_concave: bool
+) -> Update:
+    found, columns = density(site, scale, capacity), _landmarks(site) if name == "inversion" else []
+    table = site.table(len(columns))
+    if columns:
+        found = replace(found, stages=found.stages + tabulate(site.focus, site.classes, table, columns))
+    return _update(site, name, kernel, scale, found, buffer(3 * KNOTS), is_concave, table, len(columns))
+
+
 def inversion(site: Conditional, always: bool = False) -> Update:
     if not always and rows_of(site.residual) > MAX_INVERTED_TERMS:
         raise DoesNotFit(
@@ -132,15 +155,7 @@ def inversion(site: Conditional, always: bool = False) -> Update:
         )
     if not always and any(e.expr.op == "call" for e in site.residual):
         raise DoesNotFit("PyTensor evaluates its density")
-    scale = scales(site)[-1]
-    return _update(
-        site,
-        "inversion",
-        "inversion.draw_by_inversion",
-        scale,
-        density(site, scale, KNOTS),
-        buffer(3 * KNOTS),
-    )
+    return _by_table(site, "inversion", "inversion.draw_by_inversion", scales(site)[-1], KNOTS, False)
 
 
 def slice_sampling(site: Conditional) -> Update:
@@ -178,12 +193,4 @@ def integer(site: Conditional) -> Update:
     capacity = int(count) if KNOTS < count <= MAX_ENUMERATED and not is_concave else KNOTS
     scale = Scale(LINEAR, site.x)
     name = "adaptive rejection" if is_concave else "enumeration" if count <= capacity else "inversion"
-    return _update(
-        site,
-        name,
-        "integer.draw_integer",
-        scale,
-        density(site, scale, capacity),
-        buffer(3 * KNOTS),
-        is_concave,
-    )
+    return _by_table(site, name, "integer.draw_integer", scale, capacity, is_concave)
