@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from contextlib import nullcontext
 from dataclasses import dataclass
 from time import perf_counter
@@ -75,14 +75,21 @@ class Batch:
             _pytensor_in_use if runs_python else nullcontext(),
             ThreadPoolExecutor(1) as conductor,
         ):
-            rounds = conductor.submit(self._rounds, chains, tune, 1 if runs_python else cores, stop, report)
+            rounds = None
             try:
-                return self._result(*rounds.result())
+                rounds = conductor.submit(
+                    self._rounds, chains, tune, 1 if runs_python else cores, stop, report
+                )
+                # On Windows a wait with no timeout cannot be interrupted.
+                while not wait([rounds], _ROUND_SECONDS).done:
+                    pass
             except KeyboardInterrupt:
                 stop.set()
-                if not rounds.result()[0]:
+                if rounds is None or not rounds.result()[0]:
                     raise
-                return self._result(*rounds.result())
+            finally:
+                stop.set()
+        return self._result(*rounds.result())
 
     def _rounds(
         self, chains: list[Chain], tune: int, cores: int, stop: threading.Event, report: Callable[[int], Any]

@@ -29,6 +29,10 @@ def _per_chain(initvals: Any, chains: int) -> Sequence[Mapping[Any, Any]]:
     return [given or {} for given in initvals]
 
 
+def _is_symbolic(value: Any) -> bool:
+    return value in ("prior", "support_point") if isinstance(value, str) else hasattr(value, "owner")
+
+
 def _flat_value(lowered: LoweredModel, variable: Variable, value: Any) -> np.ndarray:
     try:
         array = np.broadcast_to(np.asarray(value, float), variable.shape)
@@ -57,7 +61,7 @@ class _Starts:
         for key, value in initvals.items():
             variable, name = graph[free_name(model, key, "initvals")], getattr(key, "name", key)
             given.add(variable.name)
-            if name == variable.name and not variable.transformed and not isinstance(value, str):
+            if name == variable.name and not variable.transformed and not _is_symbolic(value):
                 self._numbers[variable] = _flat_value(lowered, variable, value)
                 value = self._numbers[variable].reshape(variable.shape)
             overrides[model[name] if name == variable.name else name] = value

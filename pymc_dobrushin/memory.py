@@ -1,16 +1,30 @@
-"""Refuse a trace that would not fit, before any of it is made."""
+"""Refuse a model or a trace that would not fit in memory, before any of it is made."""
 
 import math
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
 
 from pymc_dobrushin import trace
+from pymc_dobrushin.errors import UnsupportedModelError
 
+MAX_SITES = 20_000_000
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def _declared_size(model: Any, rv: Any) -> int:
+    """The size that `shape` or `dims` gives. An axis as long as some data in memory counts as one."""
+    labels = [model.coords.get(dim) for dim in model.named_vars_to_dims.get(rv.name, ())]
+    return max(math.prod(n or 1 for n in rv.type.shape), math.prod(len(axis) for axis in labels if axis))
+
+
+def check_sites(model: Any) -> None:
+    if (sites := sum(_declared_size(model, rv) for rv in model.free_RVs)) > MAX_SITES:
+        raise UnsupportedModelError(f"The model has {sites:,} unknowns, and the limit is {MAX_SITES:,}.")
 
 
 def available() -> int:

@@ -1,5 +1,6 @@
 """Lay draws out as `pm.sample` does."""
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -29,7 +30,9 @@ def _stats(
 def to_tree(plan: Plan, made: Draws, tune: int, earlier: Earlier | None) -> xr.DataTree:
     model = plan.lowered.model
     # This is PyMC's public way to label arrays by chain and draw, and to gather a model's data.
-    tree = pm.to_inference_data(posterior_predictive=made.values, model=model)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Found chain dimension to be longer")
+        tree = pm.to_inference_data(posterior_predictive=made.values, model=model)
     groups = {name: group.to_dataset() for name, group in tree.children.items()}
     posterior, seconds = groups.pop("posterior_predictive"), made.seconds
     if earlier:

@@ -3,14 +3,15 @@
 import logging
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import pymc as pm
 import xarray as xr
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.type import RandomType
 from rich.progress import Progress
 
 from pymc_dobrushin import results
@@ -18,9 +19,10 @@ from pymc_dobrushin.batch import Batch
 from pymc_dobrushin.chain import Position
 from pymc_dobrushin.convergence import convergence_warnings
 from pymc_dobrushin.dispersal import starting_states
+from pymc_dobrushin.errors import UnsupportedModelError
 from pymc_dobrushin.plan import Plan
 from pymc_dobrushin.resuming import Earlier
-from pymc_dobrushin.settings import whole_number
+from pymc_dobrushin.settings import generator, model_of, whole_number
 from pymc_dobrushin.step import SystematicGibbs
 
 _log = logging.getLogger("pymc")
@@ -28,12 +30,12 @@ _log = logging.getLogger("pymc")
 
 def _plan_of(step: Any, model: Any, earlier: Earlier | None) -> Plan:
     if step is None and earlier:
-        return earlier.plan(pm.modelcontext(model))
+        return earlier.plan(model_of(model))
     if step is None:
         step = SystematicGibbs(model=model)
     if not isinstance(step, SystematicGibbs):
         raise TypeError(f"`step` must be one SystematicGibbs, not {step!r}. For other steps, use pm.sample.")
-    if (model or pm.Model.get_context(error_if_none=False) or step.model).root is not step.model.root:
+    if model_of(model or pm.Model.get_context(error_if_none=False) or step.model).root is not step.model.root:
         raise ValueError("`step` was built for another model.")
     if left := [rv.name for rv in step.model.free_RVs if rv.name not in step.settings.names]:
         raise ValueError(f"`step` leaves out {', '.join(left)}. To mix it with other steps, use pm.sample.")
@@ -43,24 +45,28 @@ def _plan_of(step: Any, model: Any, earlier: Earlier | None) -> Plan:
 def _recorded(model: Any, var_names: Any) -> list[str]:
     """The names to record, in the order that `pm.sample` gives them."""
     if var_names is None:
-        free = sorted(model.free_RVs, key=lambda rv: model.rvs_to_transforms[rv] is not None)
-        return [variable.name for variable in free + model.deterministics]
-    known = [variable.name for variable in model.unobserved_RVs]
-    wanted = [
-        getattr(name, "name", name) for name in ([var_names] if isinstance(var_names, str) else var_names)
-    ]
-    if not wanted or any(name not in known for name in wanted):
-        raise ValueError(f"`var_names` must list some of {', '.join(known)}, not {wanted!r}.")
-    return [name for name in known if name in wanted]
+        variables = sorted(model.free_RVs, key=lambda rv: model.rvs_to_transforms[rv] is not None)
+        variables += model.deterministics
+    else:
+        known = [variable.name for variable in model.unobserved_RVs]
+        listed = (
+            var_names if isinstance(var_names, Collection) and not isinstance(var_names, str) else [var_names]
+        )
+        wanted = [getattr(name, "name", name) for name in listed]
+        if not wanted or any(name not in known for name in wanted):
+            raise ValueError(f"`var_names` must list some of {', '.join(known)}, not {wanted!r}.")
+        variables = [model[name] for name in known if name in wanted]
+    for variable in variables:
+        if any(isinstance(x.type, RandomType) for x in ancestors([variable], model.basic_RVs)):
+            raise UnsupportedModelError(
+                f"The Deterministic {variable.name!r} is random. Leave it out of `var_names`, and draw it "
+                "afterwards with pm.sample_posterior_predictive."
+            )
+    return [variable.name for variable in variables]
 
 
 def _fresh_starts(plan: Plan, chains: int, initvals: Any, random_seed: Any) -> list[Position]:
-    try:
-        generators = np.random.default_rng(random_seed).spawn(chains)
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"`random_seed` must be an integer from 0, a list of them or a Generator, not {random_seed!r}."
-        ) from None
+    generators = generator("random_seed", random_seed).spawn(chains)
     # `pm.sample` and the step use a chain's generator just so, and the two drivers thus agree.
     states = starting_states(plan, initvals, [int(rng.integers(2**30)) for rng in generators])
     return [Position(int(rng.integers(2**63)), 0, s) for rng, s in zip(generators, states, strict=True)]

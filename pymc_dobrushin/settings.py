@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pymc as pm
 
 from pymc_dobrushin.graph.sources import Variable
 
@@ -21,6 +22,22 @@ def whole_number(name: str, value: Any, least: int) -> int:
     if int(value) < least:
         raise ValueError(f"`{name}` must be at least {least}, not {value}.")
     return int(value)
+
+
+def model_of(model: Any) -> Any:
+    """This model, or that of the ``with`` block."""
+    if model is not None and not hasattr(model, "free_RVs"):
+        raise TypeError(f"`model` must be a PyMC model, not {model!r}.")
+    return pm.modelcontext(model)
+
+
+def generator(name: str, seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"`{name}` must be an integer from 0, a list of them or a Generator, not {seed!r}."
+        ) from None
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -50,6 +67,8 @@ def _entry(model: Any, item: Any, allowed: Iterable[str]) -> Entry:
             item, index = found[1], found[2].split(",")
     elif isinstance(item, tuple) and len(item) == 2:
         item, index = item[0], _as_list(item[1])
+        if not all(isinstance(i, Integral) for i in index):
+            raise TypeError(f"`order` needs integers to index {item!r}, not {index!r}.")
     return free_name(model, item, "order", allowed), None if index is None else tuple(map(int, index))
 
 

@@ -1,24 +1,27 @@
 """The PyMC step method."""
 
 import logging
-from dataclasses import field
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pymc.model import modelcontext
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.step_methods.state import dataclass_state
-from pymc.util import get_random_generator
 
-from pymc_dobrushin import trace
-from pymc_dobrushin.chain import Chain, Recorder
+from pymc_dobrushin import memory, trace
+from pymc_dobrushin.chain import Chain, Position, Recorder
 from pymc_dobrushin.graph.model import LoweredModel
 from pymc_dobrushin.plan import Plan, make_plan
-from pymc_dobrushin.settings import Settings
+from pymc_dobrushin.settings import Settings, generator, model_of
 from pymc_dobrushin.start import feasible_state
 
 _log = logging.getLogger("pymc")
+
+type Point = dict[str, np.ndarray]
+
+# A value on its bound transforms to infinity, where other steps fail. This stands for it, to rounding.
+_EDGE = 36.0
 
 
 @dataclass_state
@@ -26,8 +29,10 @@ class SystematicGibbsState(StepMethodState):
     tune: bool
     seed: int
     iteration: int
-    first_kept: int = field(default=0)
-    draws: int = field(default=0)
+    first_kept: int
+    draws: int
+    start_pieces: list[str]
+    latest: tuple[str, Point, np.ndarray] | None
 
 
 class _PointChain:
@@ -46,28 +51,36 @@ class _PointChain:
         values = [lowered.model.rvs_to_values[lowered.model[v.name]] for v in written]
         outputs = [np.zeros(t.shape, np.int64 if v.discrete else np.float64) for v, t in written.items()]
         self._outputs = [(value.name, out, value.dtype) for value, out in zip(values, outputs, strict=True)]
+        is_alone = len(self.movable) == len(lowered.graph.variables)
+        self._shared = [] if is_alone else [out for out in outputs if out.dtype.kind == "f"]
         self.chain = Chain(plan, Recorder(plan, list(written.values())), outputs)
         self.description = trace.describe(plan)
-        self.last: dict[str, np.ndarray] | None = None
+        self.last: Point | None = None
 
-    def advance(self, point: dict[str, np.ndarray], rng: np.random.Generator) -> dict[str, np.ndarray]:
-        last, plan = self.last, self.chain.plan
-        # Loading rounds the state, so it is skipped unless another step has moved.
-        if last is None:
-            self.chain.load(
-                plan.encode(
-                    feasible_state(plan.lowered.graph, plan.lowered.state_of(point), self.movable, rng)
-                )
-            )
-        elif point is not last and any(
-            value.tobytes() != point[name].tobytes() for name, value in last.items()
-        ):
-            self.chain.load(plan.encode(plan.lowered.state_of(point)))
+    def _holds(self, point: Point) -> bool:
+        """Whether this is the point that the chain returned last, so that no other step has moved."""
+        for name, value in (self.last or {}).items():
+            if point[name] is not value and not np.array_equal(point[name], value):
+                return False
+        return True
+
+    def advance(self, point: Point, rng: np.random.Generator) -> Point:
+        plan = self.chain.plan
+        # Loading rounds the state, so it is skipped when it can be.
+        if self.last is None or not self._holds(point):
+            state = plan.lowered.state_of(point)
+            if self.last is None:
+                state = feasible_state(plan.lowered.graph, state, self.movable, rng)
+            self.chain.load(plan.encode(state))
+        self.last = None
         self.chain.draw(0, 1)
+        for out in self._shared:
+            np.copyto(out, np.copysign(_EDGE, out), where=np.isinf(out))
         # A copy of the dict keeps its order, on which PyMC relies.
-        self.last = moved = dict(point)
+        moved = dict(point)
         for name, out, dtype in self._outputs:
             moved[name] = out.astype(dtype)
+        self.last = dict(moved)
         return moved
 
 
@@ -105,7 +118,7 @@ class SystematicGibbs(BlockedStep):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "SystematicGibbs":
         # The base class would split `blocked=False` into a step a variable, and misread `vars=None`.
-        model = modelcontext(kwargs.get("model"))
+        model = model_of(kwargs.get("model"))
         return super().__new__(cls, model.value_vars, model=model)
 
     def __init__(
@@ -122,11 +135,12 @@ class SystematicGibbs(BlockedStep):
         compile_kwargs: Any = None,
         blocked: bool = True,
     ) -> None:
-        self.model = modelcontext(model)
+        self.model = model_of(model)
         self.settings = Settings.parse(self.model, vars, sweeps, order, blocks, exact)
         self.vars = [self.model.rvs_to_values[self.model[name]] for name in self.settings.names]
         self.var_names = [value.name for value in self.vars]
         self._plan: Plan | None = None
+        self._model_size = 0
         self._points: _PointChain | None = None
         self._restart(rng, 0, 0)
         # Compiled here, so that forked workers inherit the code and spawned ones find it cached.
@@ -141,8 +155,11 @@ class SystematicGibbs(BlockedStep):
 
     def current_plan(self) -> Plan:
         """The plan for the model's present data."""
-        if self._plan is None or self._plan.lowered.is_stale:
+        size = len(self.model.named_vars)
+        if self._plan is None or size != self._model_size or self._plan.lowered.is_stale:
+            memory.check_sites(self.model)
             self._plan, self._points = make_plan(LoweredModel(self.model), self.settings), None
+            self._model_size = size
         return self._plan
 
     @property
@@ -156,29 +173,45 @@ class SystematicGibbs(BlockedStep):
         return self._points
 
     def _restart(self, rng: Any, tune: int, draws: int) -> None:
-        self.rng = get_random_generator(rng, copy=False)
+        self.rng = generator("rng", rng)
         self.seed = int(self.rng.integers(2**63))
         self.tune, self.iteration, self.first_kept, self.draws = tune > 0, 0, tune, draws
-        self._pieces: list[str] = []
+        self.start_pieces: list[str] = []
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         self._restart(rng, tune, draws)
         self._point_chain().last = None
 
-    def step(self, point: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[dict[str, Any]]]:
-        # Driven by hand there is no `setup_chain` to notice new data, so each step looks.
-        points = self._points if self._points and self.draws else self._point_chain()
+    @property
+    def latest(self) -> tuple[str, Point, np.ndarray] | None:
+        """The run, its last point and the state that this rounds: with them `sampling_state` is exact."""
+        points = self._points
+        return (points.description, points.last, points.chain.state) if points and points.last else None
+
+    @latest.setter
+    def latest(self, latest: tuple[str, Point, np.ndarray] | None) -> None:
+        points = self._point_chain()
+        points.last = None
+        if latest and latest[0] == points.description:
+            points.last, points.chain.position = latest[1], Position(self.seed, 0, latest[2])
+
+    def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
+        # Driven by hand, the data or the last point's arrays may have changed since the last step.
+        by_hand = self.iteration >= self.first_kept + self.draws
+        points = self._point_chain() if by_hand or not self._points else self._points
         sweeps, kept = self.settings.sweeps, self.iteration - self.first_kept
         points.chain.seed(self.seed, self.iteration * sweeps)
         point = points.advance(point, self.rng)
+        if by_hand:
+            points.last = deepcopy(point)
         self.iteration += 1
         if kept == 0:
-            self._pieces = trace.start_pieces(points.chain.state, self.draws)
+            self.start_pieces = trace.start_pieces(points.chain.state, self.draws)
         stats = {
             trace.RUN: points.description,
             trace.SEED: self.seed,
             trace.SWEEP: self.iteration * sweeps,
-            trace.START: self._pieces[kept] if 0 <= kept < len(self._pieces) else "",
+            trace.START: self.start_pieces[kept] if 0 <= kept < len(self.start_pieces) else "",
         }
         return point, [stats]
 
@@ -187,4 +220,5 @@ class SystematicGibbs(BlockedStep):
         return Competence.COMPATIBLE
 
     def __getstate__(self) -> dict[str, Any]:
+        # Machine addresses mean nothing to another process, which plans again and finds the code cached.
         return {**self.__dict__, "_plan": None, "_points": None}

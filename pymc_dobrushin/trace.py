@@ -18,6 +18,8 @@ STATS: dict[str, Any] = {RUN: (object, []), SEED: (np.int64, []), SWEEP: (np.int
 STATE = "gibbs_state"
 # Longer settings are left out, since every draw repeats them; the diagnostics then need `step=`.
 _MAX_SETTINGS = 400
+# A small state thus ends early in the trace, and survives an interrupt.
+_NARROWEST_PIECE = 16
 
 
 def plan_digest(plan: Plan) -> str:
@@ -44,7 +46,7 @@ def start_pieces(state: np.ndarray, draws: int) -> list[str]:
     state of any size without repeating it.
     """
     text = base64.b64encode(zlib.compress(state.astype("<f8").tobytes(), 1)).decode()
-    width = -(-len(text) // max(draws, 1))
+    width = max(_NARROWEST_PIECE, -(-len(text) // max(draws, 1)))
     return [text[k * width : (k + 1) * width] for k in range(-(-len(text) // width))]
 
 

@@ -5,21 +5,22 @@ is written last, so an entry that was cut short or damaged is seen to be so and 
 """
 
 import hashlib
-import importlib.util
+import logging
 import os
 import re
 import shutil
 import sys
-import tempfile
 import threading
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import llvmlite
 import numba
 import platformdirs
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from pymc_dobrushin.backend.native import OPTIONS, SIGNATURE
 
@@ -31,23 +32,14 @@ _loaded: dict[str, Any] = {}
 _loading = threading.Lock()
 
 
-@cache
-def _temporary() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="pymc_dobrushin-")
-
-
 def directory() -> Path:
-    """The cache's folder, or a temporary one if that is not this user's alone to write."""
-    path = (
-        Path(os.environ.get("PYMC_DOBRUSHIN_CACHE") or platformdirs.user_cache_path("pymc_dobrushin"))
-        / "kernels"
-    )
-    try:
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError:
-        return Path(_temporary().name)
-    is_private = os.name != "posix" or (path.stat().st_uid == os.getuid() and not path.stat().st_mode & 0o022)
-    return path if is_private and os.access(path, os.W_OK) else Path(_temporary().name)
+    """The cache's folder. Its files are run as code, so nobody else may be able to write there."""
+    home = os.environ.get("PYMC_DOBRUSHIN_CACHE") or platformdirs.user_cache_path("pymc_dobrushin")
+    path = Path(home) / "kernels"
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if os.name == "posix" and (path.stat().st_uid != os.getuid() or path.stat().st_mode & 0o022):
+        raise PermissionError(f"other users can write to {path}")
+    return path
 
 
 @cache
@@ -66,33 +58,64 @@ def _seal(entry: Path) -> bytes:
     return hashlib.sha256(b"".join(path.name.encode() + path.read_bytes() for path in files)).digest()
 
 
+def _lock(entry: Path) -> FileLock:
+    """Entries share 256 locks, which are never deleted, since that would race with their next user."""
+    return FileLock(entry.parent / f"{entry.name[-2:]}.lock")
+
+
+def _last_used(entry: Path) -> float:
+    with suppress(FileNotFoundError):
+        return entry.stat().st_mtime
+    return 0.0
+
+
 def _evict(root: Path) -> None:
-    entries = [path for path in root.iterdir() if path.is_dir()]
-    if len(entries) > MAX_ENTRIES:
-        for entry in sorted(entries, key=lambda path: path.stat().st_mtime)[
-            : len(entries) - MAX_ENTRIES * 9 // 10
-        ]:
-            shutil.rmtree(entry)
+    """Make room for one more entry, by removing the least recently used that no process is loading."""
+    entries = list(root.glob("dobrushin_*"))
+    if len(entries) >= MAX_ENTRIES:
+        for entry in sorted(entries, key=_last_used)[: len(entries) - MAX_ENTRIES * 9 // 10]:
+            with suppress(Timeout), _lock(entry).acquire(timeout=0):
+                shutil.rmtree(entry, ignore_errors=True)
+
+
+def _compile(source: str, name: str, file: Path | None) -> Any:
+    # Numba finds a cached function's globals through its module's name.
+    module = sys.modules[name] = ModuleType(name)
+    exec(compile(source, str(file or name), "exec"), module.__dict__)
+    return numba.cfunc(SIGNATURE, cache=file is not None, **OPTIONS)(module.kernel)
+
+
+def _through_cache(source: str, entry: Path) -> Any:
+    if not entry.exists():
+        _evict(entry.parent)
+    seal = entry / "seal"
+    with _lock(entry):
+        sealed = _seal(entry)
+        if not (seal.exists() and seal.read_bytes() == sealed):
+            shutil.rmtree(entry, ignore_errors=True)
+            entry.mkdir()
+            (entry / "kernel.py").write_text(source, encoding="utf-8")
+        kernel = _compile(source, entry.name, entry / "kernel.py")
+        if (now := _seal(entry)) != sealed or not seal.exists():
+            seal.write_bytes(now)
+        os.utime(entry)
+    return kernel
+
+
+@cache
+def _warn_once(reason: str | None) -> None:
+    logging.getLogger("pymc").warning(
+        f"Compiled kernels cannot be cached ({reason}). Set PYMC_DOBRUSHIN_CACHE to a folder of your own."
+    )
 
 
 def _load(source: str) -> Any:
-    root, name = directory(), f"dobrushin_{_digest(source)}"
-    entry, seal = root / name, root / name / "seal"
-    # One lock for the whole cache, so that eviction never removes an entry in use.
-    with FileLock(root / "lock"):
-        if not (seal.exists() and seal.read_bytes() == _seal(entry)):
-            shutil.rmtree(entry, ignore_errors=True)
-            _evict(root)
-            entry.mkdir()
-            (entry / "kernel.py").write_text(source, encoding="utf-8")
-        spec: Any = importlib.util.spec_from_file_location(name, entry / "kernel.py")
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        exec(compile(source, spec.origin, "exec"), module.__dict__)
-        kernel = numba.cfunc(SIGNATURE, cache=True, **OPTIONS)(module.kernel)
-        if not kernel.cache_hits:
-            seal.write_bytes(_seal(entry))
-        entry.touch()
-    return kernel
+    name = f"dobrushin_{_digest(source + _module_digest('backend.native'))}"
+    try:
+        return _through_cache(source, directory() / name)
+    except OSError as error:
+        _warn_once(error.strerror or str(error))
+        return _compile(source, name, None)
 
 
 def address_of(source: str) -> int:
