@@ -21,7 +21,7 @@ def _is_same_function(formula: Expr, smooth: Expr) -> bool:
         judged = (np.abs(a) < 50) & (np.abs(a) > 1e-6)
         if not np.allclose(a[judged], b[judged], rtol=1e-8, atol=0):
             return False
-        if (agreements := agreements + judged.any()) == 2:
+        if (agreements := agreements + bool(judged.any())) == 2:
             return True
     return False
 

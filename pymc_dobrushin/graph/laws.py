@@ -25,6 +25,10 @@ def _parts(rv: Any) -> list[Any]:
     return inputs[:1] if _is_censored(rv) else inputs[2:] if isinstance(rv.owner.op, _BaseMixtureRV) else []
 
 
+def _is_random(x: Any) -> bool:
+    return any(isinstance(y.type, RandomType) for y in ancestors([x]))
+
+
 def _steps(rv: Any) -> list[str]:
     """For a law that is given as a function of others, the Ops applied to their draws, the last one first."""
     op = rv.owner.op
@@ -33,7 +37,7 @@ def _steps(rv: Any) -> list[str]:
     return [
         type(getattr(x.owner.op, "scalar_op", x.owner.op)).__name__
         for x in ancestors([op.fgraph.outputs[rv.index]])
-        if x.owner and any(isinstance(y.type, RandomType) for y in ancestors([x]))
+        if x.owner and _is_random(x)
     ]
 
 
@@ -46,6 +50,10 @@ def is_discrete(rv: Any) -> bool:
     return bool(_parts(rv)) and all(map(is_discrete, _parts(rv)))
 
 
+def is_constant(rv: Any) -> bool:
+    return isinstance(rv.owner.op, DiracDeltaRV) and not _is_random(rv)
+
+
 def _has_atoms(rv: Any) -> bool:
     is_flattened = (_ROUNDINGS | {"Clip", "Maximum", "Minimum"}).intersection(_steps(rv))
     is_point = isinstance(rv.owner.op, DiracDeltaRV) or is_discrete(rv)
@@ -54,7 +62,7 @@ def _has_atoms(rv: Any) -> bool:
 
 def refuse_atoms(rv: Any) -> None:
     """A density says nothing of a continuous variable's point masses, so no update would visit them."""
-    if not is_discrete(rv) and _has_atoms(rv):
+    if not (is_discrete(rv) or is_constant(rv)) and _has_atoms(rv):
         raise UnsupportedModelError(
             f"{rv.name!r} is a free continuous variable with point masses, as a censored, hurdle or "
             "spike-and-slab law has. Build it in a pm.Deterministic instead: clip a continuous variable, "

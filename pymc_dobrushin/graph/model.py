@@ -123,7 +123,8 @@ class LoweredModel:
     @staticmethod
     def _facts(variable: Variable, lower: np.ndarray, upper: np.ndarray) -> Facts:
         lo, hi, integer = lower.min(initial=np.inf), upper.max(initial=-np.inf), variable.discrete
-        return Facts(float(lo) + 0.0, float(hi), integer, not integer, not integer or lo > 0)
+        atomless = variable.facts.atomless
+        return Facts(float(lo) + 0.0, float(hi), integer, atomless, atomless or lo > 0)
 
     def _declare(self, rv: Any, serial: int) -> Variable:
         """A variable with no bounds yet, bound to its input; also its start and its point's array."""
@@ -136,11 +137,12 @@ class LoweredModel:
         tensor = self.lower(backward)
         start = evaluate(tensor.flat, Values({**self.start, held: example.ravel().astype(float)}))
         integer = laws.is_discrete(rv)
+        atomless = not (integer or laws.is_constant(rv))
         variable = Variable(
             name=rv.name,
             size=tensor.size,
             serial=serial,
-            facts=Facts(integer=integer, atomless=not integer, nonzero=not integer),
+            facts=Facts(integer=integer, atomless=atomless, nonzero=atomless),
             shape=tensor.shape,
             simplex=rv not in self._kept and transforms.is_simplex(rv, transform),
             transformed=rv in self._kept,

@@ -71,7 +71,9 @@ def slice_step(a: Any, site: int, stream: Any, lower: float, upper: float, start
         if height != height and not is_overflow(a, site, start, t, top):
             return failed(UNDEFINED)
         if height > level and _is_reversible(a, site, start, t, level, left, right, lower, upper):
-            return failed(IMPROPER) if height == INF or (a[10] == LOG and t > 700.0) else (0, t)
+            # Mass that reaches where a square overflows has been cut off by nothing else.
+            is_endless = abs(t) > 1e153 or (a[10] == LOG and t > 352.0)
+            return failed(IMPROPER) if height == INF or is_endless else (0, t)
         near, far = (t, far) if t < start else (near, t)
 
 
