@@ -9,6 +9,7 @@ from pymc_dobrushin.backend.program import Machine, Program
 from pymc_dobrushin.chain import Chain, Recorder
 from pymc_dobrushin.errors import ConditionalError
 from pymc_dobrushin.graph import algebra
+from pymc_dobrushin.graph.compress import compress
 from pymc_dobrushin.graph.evaluate import Values, evaluate
 from pymc_dobrushin.graph.expr import read
 from pymc_dobrushin.graph.model import LoweredModel
@@ -272,7 +273,7 @@ def assert_same_conditionals(model, seed=0, compiled=False):
     """Each site's log conditional changes as PyMC's logp does. `compiled` also runs the kernels."""
     lowered, logp, state = assert_same_log_density(model, seed=seed)
     rng, base = np.random.default_rng(seed), logp(state)
-    for conditional in conditionals_of(lowered.graph):
+    for conditional in conditionals_of(compress(lowered.graph)):
         for number in rng.permutation(conditional.size)[:SITES_CHECKED]:
             site = Site(conditional, number, state)
             x = site.current + (

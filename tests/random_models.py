@@ -133,6 +133,9 @@ class _Builder:
             nested_index=self.indices and (lambda: v()[self.vector_of_indices()[self.pick(self.indices)]]),
             table=self.indices
             and (lambda: pt.constant(self.numbers(n, n))[self.pick(self.indices), self.pick(self.indices)]),
+            latent_slice=self.indices and (lambda: v()[: self.vector_of_indices()[0]].sum()),
+            latent_fill=self.indices
+            and (lambda: pt.set_subtensor((v() + np.zeros(n))[self.vector_of_indices()[0] :], v()[0])),
             mask=lambda: v()[np.arange(n) % 2 == 0].sum(),
             concatenate=lambda: pt.concatenate([v()[1:], v()[:1]]),
             stack=lambda: pt.stack([v(), v()]).mean(0),
@@ -330,6 +333,21 @@ class _Builder:
             seen_Mixture=lambda: seen(pm.NormalMixture, reals, self.weights(), v(), 1.5),
             seen_Censored=lambda: seen(
                 pm.Censored, reals.clip(-0.5, 0.5), pm.Normal.dist(self.bounded(), 2), -0.5, 0.5
+            ),
+            seen_Ordered=lambda: seen(
+                self.pick([pm.OrderedLogistic, pm.OrderedProbit]),
+                counts,
+                self.vector(self.bounded()),
+                pt.stack([-0.3, self.scalar_positive() / 4]),
+                compute_p=False,
+            ),
+            seen_Truncated=lambda: seen(
+                pm.TruncatedNormal,
+                reals.clip(-1, 1),
+                self.bounded(),
+                1.5,
+                lower=-1.5,
+                upper=self.pick([None, 2.0]),
             ),
             seen_MvNormal=lambda: seen(pm.MvNormal, reals, v(), self.covariance()),
             potential=lambda: pm.Potential(name, -(self.location(3) ** 2) / 4),

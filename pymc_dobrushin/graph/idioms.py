@@ -9,7 +9,19 @@ import numpy as np
 
 from pymc_dobrushin.graph.checks import random_states
 from pymc_dobrushin.graph.evaluate import evaluate
-from pymc_dobrushin.graph.expr import ONE, Expr, call, terms_of, total, where
+from pymc_dobrushin.graph.expr import (
+    ONE,
+    Expr,
+    call,
+    coefficient_of,
+    const,
+    factors_of,
+    product,
+    substitute,
+    terms_of,
+    total,
+    where,
+)
 from pymc_dobrushin.graph.nodes import walk
 
 
@@ -56,6 +68,20 @@ def switch(test: Expr, yes: Expr, no: Expr) -> Expr:
         if (smooth := idiom(test, yes, no)) is not None:
             return smooth
     return where(test, yes, no)
+
+
+def multiply(*factors: Expr) -> Expr:
+    """`u * sign(u) * f(sign(u))` is a hinge on each side, as in an asymmetric Laplace density."""
+    result = product((factor, 1) for factor in factors)
+    scale, term = coefficient_of(result)
+    for sign in (base for base, power in factors_of(term) if base.op == "sign" and power == 1):
+        (u,) = sign.args
+        for side in (1, -1):
+            rest = term / (sign * (u * side))
+            if len(factors_of(rest)) == len(factors_of(term)) - 2 and sign in walk([rest]):
+                hinges = (call("max", u * s, 0) * substitute(rest, {sign: const(s)}) for s in (1, -1))
+                return scale * side * total(hinges)
+    return result
 
 
 def subtract(a: Expr, b: Expr) -> Expr:

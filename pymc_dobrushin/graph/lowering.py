@@ -15,11 +15,10 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar import ScalarType
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.xtensor.type import XTensorType
 
-from pymc_dobrushin.graph import checks, tensors
+from pymc_dobrushin.graph import checks, logits, tensors
 from pymc_dobrushin.graph.expr import IMPOSSIBLE, ZERO, const, read, where
 from pymc_dobrushin.graph.nodes import Facts
 from pymc_dobrushin.graph.ragged import Masked, lower_ragged
@@ -66,29 +65,6 @@ def _solve_by_inverse(node: Any) -> Any | None:
     matrix, right = node.inputs
     inverse = Blockwise(type(op)(**{**op._props_dict(), "b_ndim": 2}))(matrix, pt.eye(matrix.shape[-1]))
     return pt.matmul(inverse, right) if op.b_ndim == 2 else pt.matmul(inverse, right[..., None])[..., 0]
-
-
-def _scalar_op(variable: Any) -> str:
-    return type(getattr(variable.owner and variable.owner.op, "scalar_op", None)).__name__
-
-
-def _logit(p: Any) -> Any | None:
-    """The argument of a sigmoid, negated if this is its complement."""
-    if p.owner and isinstance(p.owner.op, DimShuffle):
-        return None if (inner := _logit(p.owner.inputs[0])) is None else p.owner.op(inner)
-    if _scalar_op(p) == "Sub":
-        one = pt.get_underlying_scalar_constant_value(p.owner.inputs[0], raise_not_constant=False)
-        is_one = not isinstance(one, pt.TensorVariable) and one == 1 and all(p.owner.inputs[0].broadcastable)
-        return None if not is_one or (inner := _logit(p.owner.inputs[1])) is None else -inner
-    return p.owner.inputs[0] if _scalar_op(p) == "Sigmoid" else None
-
-
-def _log_sigmoid(node: Any) -> Any | None:
-    """The log of a constant probability from its logit, since the probability itself may round to one."""
-    name, p = _scalar_op(node.outputs[0]), node.inputs[0]
-    if name == "Log1p" and _scalar_op(p) == "Neg":
-        name, p = "Log", 1 - p.owner.inputs[0]
-    return None if name != "Log" or (logit := _logit(p)) is None else -pt.softplus(-logit.astype("float64"))
 
 
 def _checked(value: Any, conditions: list[Tensor]) -> Any:
@@ -175,7 +151,7 @@ class Lowering:
             return [Tensor(const(np.nan), self._shape_of(x)) if _is_array(x) else None for x in node.outputs]
         if any(isinstance(x, Masked) for x in inputs):
             return lower_ragged(node, inputs)
-        if len(inputs) == 1 and _is_known(inputs[0]) and (stable := _log_sigmoid(node)) is not None:
+        if len(inputs) == 1 and _is_known(inputs[0]) and (stable := logits.log_sigmoid(node)) is not None:
             return self.value(stable)
         if len(inputs) == 2 and not _is_known(inputs[1]) and (product := _solve_by_inverse(node)) is not None:
             return self.value(product)

@@ -18,7 +18,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.xtensor.basic import XOp
 
 from pymc_dobrushin.errors import UnsupportedModelError
-from pymc_dobrushin.graph import families, fingerprint, laws, supports, transforms
+from pymc_dobrushin.graph import families, fingerprint, laws, logits, supports, transforms
 from pymc_dobrushin.graph.densities import DENSITIES
 from pymc_dobrushin.graph.evaluate import Values, evaluate
 from pymc_dobrushin.graph.factor_graph import FactorGraph
@@ -71,7 +71,10 @@ class LoweredModel:
             laws.refuse_atoms(rv)
             self._values[rv] = (self._values[rv] if rv in self._kept else rv).type(name=rv.name)
         logps = transformed_conditional_logp(
-            model.basic_RVs, rvs_to_values=self._values, rvs_to_transforms=self._kept
+            model.basic_RVs,
+            rvs_to_values=self._values,
+            rvs_to_transforms=self._kept,
+            ir_rewriter=logits.rewriter(),
         )
         terms = _without_labels(logps) + self._in_site_terms(model.potentials)
         self._logps = dict(zip(model.basic_RVs + model.potentials, terms, strict=True))

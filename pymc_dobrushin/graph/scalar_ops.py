@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pymc_dobrushin.graph import idioms
-from pymc_dobrushin.graph.expr import ONE, Expr, call, clip, product, total, truth
+from pymc_dobrushin.graph.expr import ONE, Expr, call, clip, total, truth
 
 
 class NoRule(Exception):
@@ -33,7 +33,7 @@ def _differ(a: Expr, b: Expr) -> Expr:
 _RULES: dict[str, Callable[..., Expr]] = {
     **{name: partial(call, name.lower()) for name in _SAME_NAME.split()},
     "Add": lambda *args: total(args),
-    "Mul": lambda *args: product((arg, 1) for arg in args),
+    "Mul": idioms.multiply,
     "Sub": idioms.subtract,
     "Neg": Expr.__neg__,
     "TrueDiv": partial(call, "divide"),
