@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example test lint
+.PHONY: example test lint floors package
 
 example: .venv/has-examples
 	$(BIN)/python examples/sids_smoother.py
@@ -21,3 +21,22 @@ $(BIN)/uv:
 .venv/has-%: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install -q --compile-bytecode --python $(BIN)/python -e ".[$*]"
 	touch $@
+
+# The suite on the oldest versions that pyproject.toml allows.
+floors: | $(BIN)/uv
+	$(BIN)/uv venv -q --clear --python $(BIN)/python build/floors
+	$(BIN)/uv pip install -q --compile-bytecode --python build/floors --resolution lowest-direct -e ".[dask,examples,netcdf]"
+	$(BIN)/uv pip install -q --compile-bytecode --python build/floors -e ".[test]"
+	build/floors/bin/pytest -q -n 2 --dist worksteal
+
+# Install a wheel, and then this repository by its git URL, each outside the checkout, and run an example.
+package: | $(BIN)/uv
+	$(BIN)/uv build -q --clear --python $(BIN)/python
+	set -e; for source in $$(ls $(CURDIR)/dist/*.whl) git+file://$(CURDIR); do \
+		away=$$(mktemp -d); \
+		$(BIN)/uv venv -q --python $(BIN)/python $$away/env; \
+		$(BIN)/uv pip install -q --python $$away/env "pymc-dobrushin[examples] @ $$source"; \
+		cp examples/sids*.py $$away; \
+		(cd $$away && env/bin/python sids_smoother.py); \
+		rm -r $$away; \
+	done

@@ -1,0 +1,50 @@
+"""The sampling examples run, and agree with answers found by summing and quadrature."""
+
+import itertools
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from examples import change_point, variable_selection
+from tests.harness import assert_means
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def log_evidence(X, y, prior_variance, noise_variances):
+    """Of y ~ Normal(X b, noise) with b ~ Normal(0, prior_variance), up to a constant, for each noise."""
+    U, singular, _ = np.linalg.svd(X, full_matrices=False)
+    along, variances = (U.T @ y) ** 2, noise_variances[:, None] + prior_variance * singular**2
+    across = (y @ y - along.sum()) / noise_variances + (len(y) - len(singular)) * np.log(noise_variances)
+    return -(across + (along / variances + np.log(variances)).sum(1)) / 2
+
+
+def test_change_point():
+    years, volume = change_point.load()
+    sigma = np.linspace(70, 260, 200)
+    designs = [np.column_stack([years < year, years >= year]).astype(float) for year in years[1:]]
+    logs = np.array([log_evidence(X, volume - 1000, 300**2, sigma**2) for X in designs])
+    mass = special.softmax(logs + stats.halfnorm.logpdf(sigma, scale=200))
+    posterior, likely = change_point.main().posterior, np.arange(1897, 1901)
+    assert_means(posterior["change"].values[..., None] == likely, mass.sum(1)[likely - years[1]])
+    assert_means(posterior["sigma"], mass.sum(0) @ sigma)
+
+
+def test_variable_selection():
+    X, y = (part.to_numpy() for part in variable_selection.load())
+    subsets, precision = np.array(list(itertools.product([False, True], repeat=10))), np.linspace(0.7, 3, 200)
+    logs = np.array([log_evidence(X[:, subset], y, 0.25, 1 / precision) for subset in subsets])
+    chance = special.softmax(logs + stats.gamma.logpdf(precision, 2)).sum(1) @ subsets
+    spread = np.sqrt(chance * (1 - chance).clip(1e-12))
+    assert_means(variable_selection.main().posterior["included"], chance, sd=spread)
+
+
+@pytest.mark.parametrize("page", ["sampling.md", "jags.md"])
+def test_the_manual_s_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks, names = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL), {}
+    exec("\n".join(blocks), names)
+    assert np.isfinite(names["idata"].posterior["rate"]).all()
