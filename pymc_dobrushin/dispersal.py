@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 from pymc.exceptions import SamplingError
-from pymc.initial_point import make_initial_point_fn
 
-from pymc_dobrushin.graph.model import LoweredModel
+from pymc_dobrushin.graph.model import LoweredModel, initial_point
 from pymc_dobrushin.graph.nodes import Source
 from pymc_dobrushin.graph.sources import Variable
 from pymc_dobrushin.plan import Plan
@@ -66,10 +65,13 @@ class _Starts:
                 value = self._numbers[variable].reshape(variable.shape)
             overrides[model[name] if name == variable.name else name] = value
         self._lowered, self._loose = lowered, [v for v in graph.variables if v.name not in given]
-        self._point = make_initial_point_fn(model=model, overrides=overrides)
+        strategies = [*model.rvs_to_initial_values.values(), *overrides.values()]
+        is_random = any(isinstance(value, str) and value == "prior" for value in strategies)
+        self._overrides, self._point = overrides, None if is_random else initial_point(model, 0, overrides)
 
     def draw(self, seed: int) -> dict[Source, np.ndarray]:
-        lowered, point, rng = self._lowered, self._point(seed), np.random.default_rng(seed)
+        lowered, rng = self._lowered, np.random.default_rng(seed)
+        point = dict(self._point or initial_point(lowered.model, seed, self._overrides))
         graph, plain = lowered.graph, lowered.state_of(point) | self._numbers
         for variable in self._loose:
             held = lowered.point_variables[variable]

@@ -175,6 +175,7 @@ def test_starts_are_dispersed_unless_given():
     given = starts(mixed(), {"tau": 0.1, "z": 1})
     assert (given[:, [0, 4]] == [0.1, 1]).all()
     assert given[:, 1].std() > 0.3
+    assert starts(mixed(), {"mu": "prior"}, 10)[:, 1:4].std(0).min() > 1
     np.testing.assert_array_equal(starts(mixed(), [{"tau": 2}, {"tau_log__": 0.0}], 2)[:, 0], [2, 1])
 
 
