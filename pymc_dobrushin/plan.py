@@ -56,7 +56,8 @@ class Plan:
 
     def table(self) -> pd.DataFrame:
         found: dict[tuple[str, str], dict[str, Any]] = {}
-        for update in self.updates:
+        places = {variable.name: variable.serial for variable in self.lowered.graph.variables}
+        for update in sorted(self.updates, key=lambda update: places[_names(update, self.whitenings)[0]]):
             label, kind = ", ".join(_names(update, self.whitenings)), update.name
             if any(
                 w.sites is m.variable and m.elements.min() < w.cuts[1]
@@ -80,15 +81,15 @@ def _names(update: Update, whitenings: Sequence[Whitening]) -> list[str]:
     return list(dict.fromkeys(name for names in found for name in names))
 
 
-def _scheduled(scan: Scan, settings: Settings) -> Iterator[tuple[Update, slice]]:
-    """What `order` lists comes first, and the rest follows in the model's order."""
+def _scheduled(lowered: LoweredModel, scan: Scan, settings: Settings) -> Iterator[tuple[Update, slice]]:
+    """What `order` lists comes first, and the rest follows."""
     done = dict.fromkeys(scan.updates(), 0)
     by_name: dict[str, list[Update]] = {name: [] for name in settings.names}
     for update in done:
         for name in _names(update, scan.whitenings):
             by_name[name].append(update)
-    last = [variable.name for variable in scan.summed]
-    rest = [name for name in settings.names if name not in last] + last
+    graph = lowered.graph
+    rest = sorted(settings.names, key=lambda name: scan.place(graph[name]))
     for name, index in [*settings.order, *((name, None) for name in rest)]:
         pending = [update for update in by_name[name] if done[update] < update.classes]
         for update in pending if index is None else pending[:1]:
@@ -100,4 +101,4 @@ def _scheduled(scan: Scan, settings: Settings) -> Iterator[tuple[Update, slice]]
 def make_plan(lowered: LoweredModel, settings: Settings) -> Plan:
     """The same model, data and settings give the same plan in every process."""
     scan = Scan(lowered, settings)
-    return Plan(lowered, settings, scan.graph, tuple(scan.whitenings), tuple(_scheduled(scan, settings)))
+    return Plan(lowered, settings, scan.graph, tuple(scan.whitenings), tuple(_scheduled(lowered, scan, settings)))

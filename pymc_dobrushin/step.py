@@ -95,7 +95,7 @@ class SystematicGibbs(BlockedStep):
         Sweeps in one draw. More thins the chain in compiled code.
     order : list, optional
         Variables, or sites such as ``"x[3]"`` or ``(x, 3)``, in the order of the scan. What is not
-        listed follows in the model's order.
+        listed follows in an order that the step chooses.
     blocks : "auto", None or list of lists of variables, default "auto"
         "auto" chooses sites that mix well. None keeps each scalar its own site. A list of lists
         moves each group together.

@@ -190,6 +190,9 @@ class Emitter:
         self._writer, self._column, self._symbols = writer, column, dict(symbols)
         self._done: dict[Expr, Code] = {}
         self._loaded: list[Expr] = []
+        self._indices: list[Expr] = []
+        # For a sum of columns times other values, those values.
+        self.multipliers: dict[Expr, list[Code]] = {}
         self._derived: dict[Expr, tuple[Expr, float, int]] = {}
 
     def __call__(self, node: Expr) -> Code:
@@ -219,8 +222,19 @@ class Emitter:
                 self._loaded.append(node)
         return self._derived[node]
 
+    def _positions(self, node: Expr) -> Code:
+        """On a lattice, neighbours lie at fixed distances from one another, so one column serves for all."""
+        for old in self._indices if node.data.size > 16 else ():
+            gap = node.data[0] - old.data[0]
+            if node.data[-1] - old.data[-1] == gap and (node.data - old.data == gap).all():
+                return self._form("{:i} + {:i}", self(old), self._writer.argument(int(gap)), kind=int)
+        self._indices.append(node)
+        return self._column(node.data)
+
     def _constant(self, node: Expr) -> Code:
-        if node.data.dtype.kind == "i" or (found := self._basis_of(node))[0] is node:
+        if node.data.dtype.kind == "i":
+            return self._positions(node)
+        if (found := self._basis_of(node))[0] is node:
             return self._column(node.data)
         return self._form(f"{{1}} * ({_POWERS[found[2]]})", self(found[0]), self._writer.argument(found[1]))
 
@@ -234,13 +248,13 @@ class Emitter:
                 groups.setdefault((column, power), []).append((scale, term))
             else:
                 parts.append(self._form("{} * {}", self(c), self(term)))
+        is_weighted, multipliers = offset.equals(0) and len(parts) == 1, []
         for (column, power), members in groups.items():
-            scaled = [
-                self._form("{} * {}", self._writer.argument(scale), self(term)) for scale, term in members
-            ]
-            parts.append(
-                self._form(f"{_POWERS[power]} * {{1}}", self(column), self._chain("{} + {}", scaled))
-            )
+            scaled = [self._form("{} * {}", self._writer.argument(scale), self(e)) for scale, e in members]
+            multipliers.append(self._chain("{} + {}", scaled))
+            parts.append(self._form(f"{_POWERS[power]} * {{1}}", self(column), multipliers[-1]))
+        if is_weighted:
+            self.multipliers[node] = multipliers
         return self._chain("{} + {}", parts)
 
     def _chain(self, form: str, parts: list[Code]) -> Code:
@@ -329,6 +343,9 @@ class Emitter:
                     call("log_ndtr", call("min", a, -b)) for a, b in ((upper, lower), (lower, upper))
                 )
                 return self(near + call("log1mexp", far - near))
+        if node.op == "sigmoid" and (mirrored := self._done.get(-node.args[0])):
+            # Seeing the same operand, the compiler computes one exponential for both.
+            return self._form("sigmoid(-{})", mirrored)
         operands = list(map(self, node.args))
         if node.op == "where":
             return self._form("select({:b}, {}, {})", *operands)

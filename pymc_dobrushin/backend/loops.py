@@ -49,10 +49,14 @@ class Segments:
     def __init__(self, writer: Writer, parent: Scope, segment: Code, starts: np.ndarray) -> None:
         self._writer, self._segment, self._starts = writer, segment, starts
         self._first = writer.load(starts[:-1], segment)
-        self.step = writer.loop(parent, "0", f"{writer.load(np.diff(starts), segment):i}")
+        self._length = writer.load(np.diff(starts), segment)
+        self.step = writer.loop(parent, "0", f"{self._length:i}")
         self._row = writer.let(f"{self._first:i} + {self.step:i}", self.step, kind=int)
         self._is_inside = np.ones(starts[-1] + 1, bool)
         self._is_inside[starts] = False
+
+    def skip_unless(self, test: str) -> None:
+        self.step.scope.header = f"for {self.step:i} in range({self._length:i} if {test} else 0):"
 
     def column(self, values: np.ndarray) -> Code:
         with np.errstate(invalid="ignore"):
@@ -104,6 +108,10 @@ def row_loop(
             cell = running
         inner.lines.append(f"{cell} = {COMBINE[store.how].format(cell, f'{value}')}")
     if inner is not outer.scope:
+        # A site that did not change, or whose coefficient is switched off, adds nothing.
+        weights = emit.multipliers.get(stores[0].value) if len(stores) == 1 and stores[0].how == "sum" else None
+        if weights and all(weight.scope is not inner for weight in weights):
+            segments.skip_unless(" or ".join(f"{weight} != 0.0" for weight in weights))
         inner.close()
     outer.scope.lines += after
     outer.scope.close()

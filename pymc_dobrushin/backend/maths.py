@@ -8,6 +8,7 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.extending import get_cython_function_address, intrinsic
+from numpy.polynomial import Chebyshev, Polynomial
 from scipy import LowLevelCallable, special
 from scipy.special import cython_special
 
@@ -42,6 +43,8 @@ def _polynomial(coefficients: list[float]) -> Any:
 
 
 _exp_series = _polynomial([1 / math.factorial(k) for k in range(2, 14)])
+_rough_series = _polynomial(list(Chebyshev.interpolate(np.exp2, 4, [-0.5, 0.5]).convert(kind=Polynomial).coef))
+ROUGH_ERROR = 1e-5
 _atanh_series = _polynomial([2 / k for k in range(3, 23, 2)])
 _sine_series = _polynomial([(-1) ** k / math.factorial(2 * k + 1) for k in range(11)])
 
@@ -64,6 +67,14 @@ def exp(x: float) -> float:
     r = x - k * _LOG2_HIGH - k * _LOG2_LOW
     value = (2.0 + 2.0 * (r + r * r * _exp_series(r))) * as_float((as_bits(rounded) + 1022) << 52)
     return select(x < -707.0, 0.0, select(x > 709.78, INF, value))
+
+
+@inlined
+def rough_exp(x: float) -> float:
+    """`exp` within a factor `1 + ROUGH_ERROR` at half the cost, with x held between -600 and 600."""
+    power = select(x < -600.0, -600.0, select(x > 600.0, 600.0, x)) * (1 / math.log(2))
+    rounded = power + (_ROUNDER + 1023)
+    return _rough_series(power - (rounded - (_ROUNDER + 1023))) * as_float(as_bits(rounded) << 52)
 
 
 @inlined

@@ -109,7 +109,7 @@ class Scan:
         for variables in _connected(self._marginal, [v for v in self._free if v.discrete]):
             with suppress(DoesNotFit):
                 self._claim_forest(variables)
-        self._place(linear.find_groups(self._marginal, self._free), is_forced=False)
+        self._choose_linear(linear.find_groups(self._marginal, self._free), is_forced=False)
 
     def _follow(self, groups: Sequence[Sequence[Variable]]) -> None:
         """The user's own blocks."""
@@ -130,7 +130,7 @@ class Scan:
                     f"`blocks` groups {[variable.name for variable in group]}, which cannot be drawn together: "
                     f'{cause}. Leave them out, or use blocks="auto".'
                 ) from None
-        self._place(real, is_forced=True)
+        self._choose_linear(real, is_forced=True)
 
     def _follow_discrete(self, group: Sequence[Variable]) -> None:
         discrete, real = ([v for v in group if v.discrete == kind] for kind in (True, False))
@@ -141,7 +141,7 @@ class Scan:
         elif len(group) == 2:
             self._claim(group, partial(indicators.indicator_draw, switch=discrete[0], value=real[0]))
         else:
-            raise DoesNotFit("a mixed block must be indicators and coefficients, or counts and rates")
+            raise DoesNotFit("a mixed block is indicators with coefficients, or counts with rates")
 
     @cached_property
     def _start(self) -> State:
@@ -154,10 +154,10 @@ class Scan:
             # The user's `initvals` may yet give one.
             return lowered.start
 
-    def _place(self, groups: Sequence[Hessian], is_forced: bool) -> None:
+    def _choose_linear(self, groups: Sequence[Hessian], is_forced: bool) -> None:
         @cache
         def states() -> list[State]:
-            return pilot.typical_states(self.updates(), groups, self._start)
+            return pilot.typical_states(sorted(self.updates(), key=lambda u: self.place(u.variables[0])), groups, self._start)
 
         choices = [linear.choose(hessian, states, self._start, is_forced) for hessian in groups]
         for choice in choices:
@@ -196,6 +196,16 @@ class Scan:
                 if len(part)
             ]
         return self._built[key]
+
+    def place(self, variable: Variable) -> tuple[int, int]:
+        """The default order: real variables, then bounded ones, each children first; then discrete ones.
+
+        PyMC starts every effect at its mean, where its scale's conditional is improper, so effects must
+        move first. Discrete variables come late so that their `initval` informs the others.
+        """
+        if variable.discrete:
+            return 2 + (variable in self.summed), variable.serial
+        return int(np.isfinite([variable.facts.lo, variable.facts.hi]).any()), -variable.serial
 
     def _explained(self, update: Update) -> Update:
         notes = [self._notes.get(update.variables[0], ""), update.note]

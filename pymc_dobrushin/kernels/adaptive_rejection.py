@@ -6,7 +6,7 @@ from typing import Any
 from pymc_dobrushin.backend.maths import INF, NAN, exp, maximum, minimum
 from pymc_dobrushin.backend.native import floats, helper, inlined, scratch, shifted
 from pymc_dobrushin.backend.random import exponential, uniform
-from pymc_dobrushin.kernels.common import HUGE, IMPOSSIBLE, IMPROPER, UNDEFINED, UNRESOLVED
+from pymc_dobrushin.kernels.common import HUGE, IMPOSSIBLE, IMPROPER, UNDEFINED, UNRESOLVED, row
 from pymc_dobrushin.kernels.density import LOG, NEGLIGIBLE, failed, is_overflow, log_density, over_sites
 from pymc_dobrushin.kernels.normal import decay_mass, decay_quantile
 
@@ -72,6 +72,49 @@ def _step_outward(end: Any, direction: float, bound: float, least: float, reach:
     return step if fall < 0.3 and abs(bound - end[X]) > 2.0 * step else 0.0
 
 
+@inlined
+def _ceiling(d: float, slope: float, bend: float, jerk: float) -> tuple[float, float]:
+    """The height and slope of the highest concave function with this slope and bend at zero.
+
+    Its bend can fall by at most `jerk` for each unit of distance.
+    """
+    curved = minimum(abs(d), bend / jerk)
+    turn = curved * (bend - 0.5 * jerk * curved)
+    fall = curved * curved * (0.5 * bend - jerk * curved / 6.0) + turn * (abs(d) - curved)
+    return slope * d - fall, slope - math.copysign(turn, d)
+
+
+@helper
+def _from_one_point(a: Any, site: int, stream: Any, lower: float, upper: float, start: float) -> float:
+    """Where the third derivative is bounded, the evaluation at the start is usually all that is needed.
+
+    Rows `a[13]` and the next bound it relative to the second derivative, and absolutely. Returns NaN
+    if the bounds are too loose, or after a few rejections.
+    """
+    results, relative, absolute = floats(a[8]), row(a, a[13])[site], row(a, a[13] + 1)[site]
+    height, slope, bend = results[0], results[a[9]], -results[2 * a[9]]
+    jerk = minimum(relative * bend, absolute)
+    mode, sd = slope / bend, 1.0 / math.sqrt(bend)
+    if not (jerk * (abs(mode) + sd) < 0.6 * bend and sd > 1e-13 * abs(start) and abs(height) < INF):
+        return NAN
+    mode *= 1.0 + 0.6 * jerk * abs(mode) / bend
+    left, rise = _ceiling(mode - sd, slope, bend, jerk)
+    right, fall = _ceiling(mode + sd, slope, bend, jerk)
+    apex = mode + (right - left - (rise + fall) * sd) / (rise - fall)
+    top = left + rise * (apex - mode + sd)
+    for _ in range(12 if rise > 0.0 > fall else 0):
+        drop = exponential(stream)
+        d = apex - drop / (rise if uniform(stream) * (rise - fall) < -fall else fall)
+        needed, z, t = top - drop - exponential(stream), relative * abs(d), start + d
+        stiffening = minimum(relative * bend * (1.0 + 0.72 * z) if z < 1.0 else INF, absolute)
+        if lower < t < upper and needed < _ceiling(d, slope, bend, jerk)[0]:
+            floor = d * (slope - d * (0.5 * bend + stiffening * abs(d) / 6.0))
+            if needed < floor or needed < log_density(a, site, t) - height:
+                return t
+    log_density(a, site, start)
+    return NAN
+
+
 @helper
 def _draw(a: Any, site: int, stream: Any, lower: float, upper: float, t: float) -> tuple[int, float]:
     tangents, results = scratch(_FLOATS), floats(a[8])
@@ -79,6 +122,10 @@ def _draw(a: Any, site: int, stream: Any, lower: float, upper: float, t: float) 
     needed, reach, last_left, last_right = NAN, 8.0 * (1.0 + abs(t)), 0.0, 0.0
     for attempt in range(10_000):
         height = log_density(a, site, t)
+        if attempt == 0:
+            quick = _from_one_point(a, site, stream, lower, upper, t)
+            if quick == quick:
+                return 0, quick
         if height >= needed:
             return 0, t
         slope, bend = results[a[9]], results[2 * a[9]]

@@ -46,12 +46,14 @@ def _by_products(a: Any, n: int) -> int:
             total += own[k * stride + i]
         if not total > 0.0:
             return failure(UNDEFINED, i)
-        scale = 1.0 / total
+        if not 1e-20 < total < 1e20:
+            for k in range(count):
+                own[k * stride + i] /= total
         for j in range(count if parent >= 0 else 0):
             message = 0.0
             for k in range(count):
                 message += pair[(j * count + k) * tables] * own[k * stride + i]
-            own[j * stride + parent] *= message * scale
+            own[j * stride + parent] *= message
     for i in range(n):
         draws[i] = uniform_at(key, i)
     for i in range(n):

@@ -1,5 +1,6 @@
 """Updates that evaluate the log conditional: adaptive rejection, inversion, slices, and wide integers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from pymc_dobrushin.backend.density import Terms, density_kernel
 from pymc_dobrushin.backend.program import Call, Stage, buffer
-from pymc_dobrushin.graph import algebra, rows
+from pymc_dobrushin.graph import algebra, rows, smoothness
 from pymc_dobrushin.graph.evaluate import enclose
 from pymc_dobrushin.graph.expr import ZERO, Expr, at, call, coefficient_of, const, read, symbol, total, where
 from pymc_dobrushin.graph.focus import Edges
@@ -74,10 +75,10 @@ def _from_statistics(site: Conditional, table: Source, scale: Scale) -> Expr:
 
 
 def density(
-    site: Conditional, scale: Scale, capacity: int, derivatives: int = 0, residual: Any = None
+    site: Conditional, scale: Scale, capacity: int, derivatives: int = 0, residual: Any = None, more: Sequence[Column] = ()
 ) -> Density:
     """The log conditional on a scale, at up to `capacity` points a call. `residual` is on that scale."""
-    columns = [*site.bounds, Column(initial=site.move.current), *map(site.coefficient, site.bases)]
+    columns = [*site.bounds, Column(initial=site.move.current), *map(site.coefficient, site.bases), *more]
     table = site.table(len(columns))
 
     def with_derivatives(expr: Expr) -> list[Expr]:
@@ -113,16 +114,45 @@ def concave_form(site: Conditional, edges: Edges, scale: Scale) -> Edges | None:
     return None if expr is None else replace(edges, expr=expr)
 
 
+def _uncovered(site: Conditional, scale: Scale) -> list[Edges]:
+    """The terms that must each be concave: all but the quadratic ones, if those are concave in total."""
+    if scale.code != LINEAR:
+        return site.terms
+    others = [edges for edges in site.terms if not smoothness.is_quadratic(edges.expr, site.x)]
+    bends = [
+        replace(edges, expr=(algebra.separate(edges.expr) or {}).get(site.x**2, ZERO))
+        for edges in site.terms
+        if not any(edges is other for other in others)
+    ]
+    return others if site.is_never_positive(bends) else site.terms
+
+
+def _smoothness_columns(site: Conditional, scale: Scale, terms: list[Edges]) -> list[Column]:
+    """Bounds on the third derivative, from which one evaluation gives a tight envelope."""
+    x = site.x if scale.code == LINEAR else symbol()
+    bounds = [smoothness.third_derivative_bounds(edges.expr, x) for edges in terms]
+    columns = []
+    for k, (how, initial) in enumerate(zip(("max", "sum"), smoothness.third_derivative_bounds(scale.log_jacobian, x), strict=True)):
+        if any(pair[k] is smoothness.UNKNOWN for pair in bounds):
+            columns.append(Column(initial=smoothness.UNKNOWN))
+        else:
+            parts = [replace(e, expr=pair[k]) for e, pair in zip(terms, bounds, strict=True) if not pair[k].equals(0)]
+            columns.append(Column(parts, initial, how))
+    return columns
+
+
 def adaptive_rejection(site: Conditional) -> Update:
     for scale in [] if site.vetoes else scales(site):
-        if all(concave_form(site, edges, scale) for edges in site.terms):
-            try:
-                found = density(
-                    site, scale, 1, 2, [concave_form(site, edges, scale) or edges for edges in site.residual]
-                )
-            except algebra.NotSmooth:
-                continue
-            return _update(site, "adaptive rejection", "adaptive_rejection.draw_log_concave", scale, found)
+        forms = [concave_form(site, edges, scale) for edges in _uncovered(site, scale)]
+        if len(terms := [form for form in forms if form]) < len(forms):
+            continue
+        residual = [concave_form(site, edges, scale) or edges for edges in site.residual]
+        try:
+            found = density(site, scale, 1, 2, residual, _smoothness_columns(site, scale, terms))
+        except algebra.NotSmooth:
+            continue
+        kernel = "adaptive_rejection.draw_log_concave"
+        return _update(site, "adaptive rejection", kernel, scale, found, 3 + len(site.bases))
     raise DoesNotFit("not provably log-concave")
 
 

@@ -19,7 +19,7 @@ def normal(site: Conditional) -> Update:
     if site.spans(-np.inf, np.inf):
         return site.from_statistics("normal", columns, "normal.draw_normal")
     # Between bounds, a convex quadratic is a proper density but no normal.
-    if any(site.curvature.sign(edges.expr) != -1 for edges in columns[1].edges):
+    if not site.is_never_positive(columns[1].edges):
         raise DoesNotFit(NOT_CONJUGATE)
     return site.from_statistics("truncated normal", [*columns, *site.bounds], "normal.draw_truncated_normal")
 

@@ -12,12 +12,24 @@ from pymc_dobrushin.backend.loops import Store, row_loop
 from pymc_dobrushin.backend.program import CLOCK, SALT, Machine, Stage, buffer, library
 from pymc_dobrushin.graph import algebra, supports
 from pymc_dobrushin.graph.curvature import Curvature
-from pymc_dobrushin.graph.expr import ONE, Expr, at, call, const, positions, read, where
+from pymc_dobrushin.graph.expr import (
+    ONE,
+    ZERO,
+    Expr,
+    at,
+    call,
+    const,
+    positions,
+    read,
+    terms_of,
+    total,
+    where,
+)
 from pymc_dobrushin.graph.factor_graph import FactorGraph
 from pymc_dobrushin.graph.focus import Edges, focus
 from pymc_dobrushin.graph.moves import Move
 from pymc_dobrushin.graph.nodes import SITE, Source
-from pymc_dobrushin.updates.tables import Column, tabulate
+from pymc_dobrushin.updates.tables import Column, hoisted, tabulate
 from pymc_dobrushin.updates.update import Sites, Update
 
 
@@ -141,6 +153,12 @@ class Conditional:
     def has_only(self, *bases: Expr) -> bool:
         return not self.residual and not self.vetoes and self.bases.keys() <= set(bases)
 
+    def is_never_positive(self, parts: Sequence[Edges]) -> bool:
+        """Whether each site's total of these edges is at most zero, whatever the state."""
+        split = [hoisted(edges, self.size) if edges.owner is None else (ZERO, edges.expr) for edges in parts]
+        sums = [total(pair[0] for pair in split), *(pair[1] for pair in split)]
+        return all(self.curvature.sign(-expr) == 1 for expr in sums)
+
     def coefficient(self, basis: Expr) -> Column:
         return Column(self.bases.get(basis, ()))
 
@@ -162,7 +180,10 @@ class Conditional:
     def _store(self, source: Source, value: Expr, element: np.ndarray, site: np.ndarray) -> Stage:
         for name, held in self.drawn.items():
             value = at(value, read(held, site), name)
-        return row_loop([Store(source, 0, value, "set")], positions(element), site, self.classes)
+        old = read(source, element)
+        is_increment = (ONE, old) in terms_of(value)[1]
+        store = Store(source, 0, value - old, "sum") if is_increment else Store(source, 0, value, "set")
+        return row_loop([store], positions(element), site, self.classes)
 
     def update(self, name: str, stages: Sequence[Stage], exact: bool = True) -> Update:
         """Complete the stages that fill `draws` with those that move the state there."""

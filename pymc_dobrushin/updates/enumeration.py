@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_dobrushin.backend.loops import Alternatives, Store, row_loop
-from pymc_dobrushin.backend.program import Stage, library
+from pymc_dobrushin.backend.program import Stage, buffer, library
 from pymc_dobrushin.graph import algebra, rows
 from pymc_dobrushin.graph.evaluate import Values, evaluate
 from pymc_dobrushin.graph.expr import ONE, ZERO, Expr, at, call, clip, const, lookup, positions, total, where
 from pymc_dobrushin.graph.focus import Edges
 from pymc_dobrushin.graph.nodes import Source, walk
+from pymc_dobrushin.kernels.finite import TILE
 from pymc_dobrushin.updates.conditional import Conditional
 from pymc_dobrushin.updates.tables import Column, over_edges, tabulate
 from pymc_dobrushin.updates.update import DoesNotFit, Update
@@ -47,33 +48,38 @@ def _switch(expr: Expr) -> tuple[Expr, Expr, Expr, Expr] | None:
     if yes.has_x or no.has_x:
         return None
     below, above = (no, no) if tests[0].op == "eq" else (no, yes) if line[0].lo > 0 else (yes, no)
-    return call("divide", -line[1], line[0]), below, no if tests[0].op == "lt" else yes, above
+    threshold = -line[1] * line[0] if line[0].lo * line[0].hi == 1 and line[0].facts.integer else call("divide", -line[1], line[0])
+    return threshold, below, no if tests[0].op == "lt" else yes, above
+
+
+def _is_spike(switch: tuple[Expr, ...]) -> bool:
+    """Whether only the value at the threshold differs, and by a finite amount."""
+    return switch[1] is switch[3] and bool(np.isfinite([switch[1].lo, switch[1].hi]).all())
 
 
 def _step_stages(
     site: Conditional, table: Source, count: int, switches: Sequence[tuple[Edges, tuple[Expr, ...]]]
 ) -> list[Stage]:
     """A change point costs its number of values plus its number of terms, not their product."""
-    stride, height = site.size + 1, count + 2
+    stride, height, stages = site.size + 1, count + 2, []
     steps, every = site.table(2 * height), np.arange(site.size)
-    clear = Alternatives(0, 2 * height, stride)
-    stages = [row_loop([Store(steps, 0, ZERO, "set")], positions(every), every, site.classes, clear)]
-    for edges, (threshold, below, equal, above) in switches:
+    for edges, switch in switches:
+        threshold, below, equal, above = switch
         place = threshold - site.x.lo
-        is_value = call(
-            "and", call("eq", place, call("floor", place)), call("eq", place, clip(place, 0, count - 1))
-        )
-        filings = [
-            (steps, stride, clip(call("floor", place) + 1, -1, count), above),
-            (steps, (height + 1) * stride, clip(call("ceil", place) - 1, -1, count), below),
-            (table, 0, clip(call("floor", place), 0, count - 1), where(is_value, equal, ZERO)),
-        ]
+        nearest = clip(call("floor", place), 0, count - 1)
+        filings = [(table, 0, nearest, where(call("eq", place, nearest), equal - below if _is_spike(switch) else equal, ZERO))]
+        if not _is_spike(switch):
+            filings.append((steps, stride, clip(call("floor", place) + 1, -1, count), above))
+            filings.append((steps, (height + 1) * stride, clip(call("ceil", place) - 1, -1, count), below))
         stages += [
             over_edges(site.focus, site.classes, edges, [Store(source, offset, value)], shift=k * stride)
             for source, offset, k, value in filings
         ]
-    call_ = library("finite.add_steps", steps, 0, table, stride, 0, 0, count)
-    return [*stages, Stage.between(call_, site.classes)]
+    if all(_is_spike(switch) for _, switch in switches):
+        return stages
+    each = Alternatives(0, 2 * height, stride)
+    clear = row_loop([Store(steps, 0, ZERO, "set")], positions(every), every, site.classes, each)
+    return [clear, *stages, Stage.between(library("finite.add_steps", steps, 0, table, stride, 0, 0, count), site.classes)]
 
 
 def _precomputed(site: Conditional, count: int, terms: list[Edges]) -> tuple[Expr, list[Edges]]:
@@ -99,13 +105,14 @@ def log_weights(site: Conditional) -> tuple[Source, int, list[Stage]]:
     count = int(site.x.hi - site.x.lo + 1)
     table, each = site.table(count), Alternatives(site.x.lo, count, site.size + 1)
     terms = [replace(edges, expr=algebra.varying_part(edges.expr)) for edges in site.terms]
-    found = [_switch(edges.expr) if count > FEW_VALUES else None for edges in terms]
+    found = [_switch(edges.expr) if edges.expr.sources or count > FEW_VALUES else None for edges in terms]
+    found = [switch if switch and (count > FEW_VALUES or _is_spike(switch)) else None for switch in found]
     switches = [(edges, switch) for edges, switch in zip(terms, found, strict=True) if switch]
     initial, rest = _precomputed(
         site, count, [e for e, switch in zip(terms, found, strict=True) if not switch]
     )
     stages = tabulate(site.focus, site.classes, table, [Column(rest, initial)], each)
-    stages += _step_stages(site, table, count, switches) if switches else []
+    stages += _step_stages(site, table, count, switches)
     # Last, because a term may be NaN where a constraint fails.
     inside = call("and", call("le", site.move.lower, site.x), call("le", site.x, site.move.upper))
     for edges in [Edges(inside, site.size, np.arange(site.size)), *site.constraints]:
@@ -120,6 +127,6 @@ def categorical(site: Conditional) -> Update:
     if site.x.hi - site.x.lo >= FEW_VALUES and not any(_switch(edges.expr) for edges in site.terms):
         raise DoesNotFit("")
     table, count, stages = log_weights(site)
-    return site.update(
-        "enumeration", [*stages, site.draw("finite.draw_categorical", table, int(site.x.lo), count)]
-    )
+    work = buffer(count * min(TILE, site.size))
+    draw = site.draw("finite.draw_categorical", table, int(site.x.lo), count, work)
+    return site.update("enumeration", [*stages, draw])

@@ -8,11 +8,28 @@ import numpy as np
 from pymc_dobrushin.backend.loops import LONG_SEGMENT, Alternatives, Store, row_loop
 from pymc_dobrushin.backend.program import Stage
 from pymc_dobrushin.graph import rows
-from pymc_dobrushin.graph.expr import ZERO, Expr, combine, const, positions, terms_of, total, where
+from pymc_dobrushin.graph.expr import (
+    ZERO,
+    Expr,
+    call,
+    combine,
+    const,
+    positions,
+    substitute,
+    symbol,
+    terms_of,
+    total,
+    where,
+)
 from pymc_dobrushin.graph.focus import Edges, Focus
-from pymc_dobrushin.graph.nodes import Source, walk
+from pymc_dobrushin.graph.nodes import SITE, Source, walk
+from pymc_dobrushin.graph.sources import Reduction
+from pymc_dobrushin.graph.tensors import reduce_rows
 
 BUNDLE = 4
+# Up to this many owners, a vector loop for each beats one loop that scatters.
+FEW_OWNERS = 6
+_COSTLY = ("log", "log1p", "exp", "softplus", "sigmoid", "gammaln")
 
 
 @dataclass(frozen=True)
@@ -32,7 +49,42 @@ class _Group:
     values: dict[int, Expr]
 
 
-def _hoisted(edges: Edges, sites: int) -> tuple[Expr, Expr]:
+def _flattened(expr: Expr) -> Expr:
+    """Open the sums of integers that expressions keep whole. In a total, their rounding is harmless."""
+    offset, terms = terms_of(expr)
+    parts = [offset]
+    for c, term in terms:
+        inner_offset, inner = terms_of(term)
+        parts += [c * inner_offset, *((c * d) * e for d, e in inner)]
+    return total(parts)
+
+
+def _tabulated(expr: Expr, evaluations: int, moved: Sequence[Source]) -> Expr:
+    """Compute a costly function of a small variable once for each element, and not for each edge."""
+
+    def visit(node: Expr) -> Expr | None:
+        if node.op == "read" or not node.sources:
+            return node
+        if node.op not in _COSTLY:
+            return None
+        leaves = [leaf for leaf in walk([node]) if leaf.op == "read" and leaf.args[0].shape]
+        source = leaves[-1].data if leaves else None
+        if source is None or 4 * source.size > evaluations or source.size < 2:
+            return None
+        term = substitute(node, {leaves[-1]: symbol("element")})
+        if term.shape or len(term.symbols) > 1 or any(s.depends_on(moved) for s in term.sources | {source}):
+            return None
+        every = np.arange(source.size)
+        term = substitute(node, {leaves[-1]: read(source, every)})
+        cached = Reduction(
+            name=node.op, size=source.size, serial=term.key, facts=node.facts, upstream=term.upstream, kind="sum", term=term, target=every
+        )
+        return read(cached, leaves[-1].args[0])
+
+    return transform(expr, visit)
+
+
+def hoisted(edges: Edges, sites: int) -> tuple[Expr, Expr]:
     """Split a sum over edges into a part that needs one row for each site, and the rest."""
     example = np.zeros(sites, int)
     example[edges.site] = np.arange(edges.size)
@@ -41,15 +93,15 @@ def _hoisted(edges: Edges, sites: int) -> tuple[Expr, Expr]:
     def summed(weights: Expr) -> Expr:
         return const(np.bincount(edges.site, rows.column(weights, edges.size), sites))
 
-    offset, terms = terms_of(edges.expr)
-    hoisted, rest = [summed(offset)], []
+    offset, terms = terms_of(_flattened(edges.expr))
+    parts, rest = [summed(offset)], []
     for c, term in terms:
         columns = (column.data for column in rows.columns_of(term))
         if has_edges.mean() > 0.5 and all((data[example][edges.site] == data).all() for data in columns):
-            hoisted.append(where(has_edges, summed(c) * rows.take(term, example), ZERO))
+            parts.append(where(has_edges, summed(c) * rows.take(term, example), ZERO))
         else:
             rest.append(c * term)
-    return total(hoisted), total(rest)
+    return total(parts), total(rest)
 
 
 def _stacked(groups: list[_Group]) -> Iterator[_Group]:
@@ -99,9 +151,19 @@ def over_edges(
     shift: Expr = ZERO,
 ) -> Stage:
     """A loop over edges that stores at each one's site, plus `shift`."""
+    evaluations = edges.size * (alternatives.count if alternatives else 1)
+    stores = [replace(s, value=_tabulated(s.value, evaluations, focus.move.variables)) for s in stores]
     target = focus.site_of(edges) if shift is ZERO else focus.site_of(edges) + shift
     if edges.owner is None:
         return row_loop(stores, target, edges.site, classes, alternatives)
+    index = edges.owner.args[0]
+    is_few = index.op == "lookup" and not index.args[0].shape and index.data[1] <= FEW_OWNERS
+    if is_few and alternatives is None and shift is ZERO and all(store.how == "sum" for store in stores):
+        span, chosen = index.data[1], index.args[1]
+        each = symbol(SITE, 0, span - 1, integer=True)
+        is_owner = call("eq", chosen, each)
+        stores = [replace(s, value=where(is_owner, substitute(s.value, {chosen: each}), ZERO)) for s in stores]
+        target, alternatives = substitute(target, {chosen: each}), Alternatives(0, span, 0)
     # Any row may belong to any class, so each class runs them all.
     stage = row_loop(stores, target, np.zeros(edges.size, int), np.array([0, 1]), alternatives)
     return replace(stage, lo=stage.lo.repeat(len(classes) - 1), hi=stage.hi.repeat(len(classes) - 1))
@@ -122,13 +184,18 @@ def tabulate(
         for edges in column.edges:
             expr = edges.expr
             if edges.owner is None and column.how == "sum":
-                hoisted, expr = _hoisted(edges, sites)
-                initial[k] += hoisted
+                per_site, expr = hoisted(edges, sites)
+                initial[k] += per_site
                 if expr.equals(0):
                     continue
+            elif edges.owner is None and expr.is_const:
+                initial[k] = combine(column.how, initial[k], reduce_rows(column.how, expr, edges.site, sites))
+                continue
             values = groups.setdefault((focus.site_of(edges), edges.size), _Group(edges, {})).values
             values[k] = combine(column.how, values[k], expr) if k in values else expr
     every = np.arange(sites)
+    evaluations = sites * (alternatives.count if alternatives else 1)
+    initial = [_tabulated(value, evaluations, focus.move.variables) for value in initial]
     stores = [Store(table, k * (sites + 1), value, "set") for k, value in enumerate(initial)]
     stages = [row_loop(stores, positions(every), every, classes, alternatives)]
     for joined in _stacked(list(groups.values())):
