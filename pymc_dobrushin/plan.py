@@ -92,6 +92,8 @@ def _scheduled(lowered: LoweredModel, scan: Scan, settings: Settings) -> Iterato
     rest = sorted(settings.names, key=lambda name: scan.place(graph[name]))
     for name, index in [*settings.order, *((name, None) for name in rest)]:
         pending = [update for update in by_name[name] if done[update] < update.classes]
+        if index is not None and not (pending and pending[0].classes == pending[0].size == len(pending[0].members[0].site)):
+            raise ValueError(f"`order` names {name}{list(index)}, which is fixed or moves jointly with other sites.")
         for update in pending if index is None else pending[:1]:
             stop = update.classes if index is None else done[update] + 1
             yield update, slice(done[update], stop)
@@ -101,4 +103,6 @@ def _scheduled(lowered: LoweredModel, scan: Scan, settings: Settings) -> Iterato
 def make_plan(lowered: LoweredModel, settings: Settings) -> Plan:
     """The same model, data and settings give the same plan in every process."""
     scan = Scan(lowered, settings)
-    return Plan(lowered, settings, scan.graph, tuple(scan.whitenings), tuple(_scheduled(lowered, scan, settings)))
+    return Plan(
+        lowered, settings, scan.graph, tuple(scan.whitenings), tuple(_scheduled(lowered, scan, settings))
+    )

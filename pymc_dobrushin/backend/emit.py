@@ -241,14 +241,14 @@ class Emitter:
     def _sum(self, node: Expr) -> Code:
         offset, terms = terms_of(node)
         groups: dict[tuple[Expr, int], list[tuple[float, Expr]]] = {}
-        parts = [self(offset)]
+        parts = [] if offset.equals(0) else [self(offset)]
         for c, term in terms:
             if c.shape:
                 column, scale, power = self._basis_of(c)
                 groups.setdefault((column, power), []).append((scale, term))
             else:
                 parts.append(self._form("{} * {}", self(c), self(term)))
-        is_weighted, multipliers = offset.equals(0) and len(parts) == 1, []
+        is_weighted, multipliers = not parts, []
         for (column, power), members in groups.items():
             scaled = [self._form("{} * {}", self._writer.argument(scale), self(e)) for scale, e in members]
             multipliers.append(self._chain("{} + {}", scaled))

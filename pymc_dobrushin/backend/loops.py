@@ -16,6 +16,8 @@ from pymc_dobrushin.graph.sources import Callback, Reduction
 
 # With this many rows to a site on average, each site gets an inner loop of its own.
 LONG_SEGMENT = 8
+# The steps that an index may take and still be computed rather than read. Two is a checkerboard's.
+_STRIDES = (0, 1, 2)
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def flat_column(writer: Writer, row: Code, values: np.ndarray) -> Code:
 
 
 class Segments:
-    """The inner loop over one segment's rows. Columns that are constant or count up in it are not read."""
+    """The inner loop over one segment's rows. Columns that step evenly in it are not read."""
 
     def __init__(self, writer: Writer, parent: Scope, segment: Code, starts: np.ndarray) -> None:
         self._writer, self._segment, self._starts = writer, segment, starts
@@ -61,11 +63,25 @@ class Segments:
     def column(self, values: np.ndarray) -> Code:
         with np.errstate(invalid="ignore"):
             steps = np.diff(values)[self._is_inside[1:-1]]
-        is_constant = not steps.any()
-        if not is_constant and not (values.dtype.kind == "i" and (steps == 1).all()):
+        stride = steps[0] if len(steps) else 0
+        if stride not in (_STRIDES if values.dtype.kind == "i" else [0]) or (steps != stride).any():
             return self._writer.load(values, self._row)
         first = self._writer.load(values[np.minimum(self._starts[:-1], len(values) - 1)], self._segment)
-        return first if is_constant else self._writer.let(f"{first:i} + {self.step:i}", self.step, kind=int)
+        return self._writer.let(f"{first:i} + {stride} * {self.step:i}", self.step, kind=int) if stride else first
+
+
+def _segment_starts(exprs: list[Expr], site: np.ndarray, classes: np.ndarray) -> np.ndarray | None:
+    """Each site's rows if those are many; else runs in which every index steps evenly, as on a lattice."""
+    is_start = np.diff(site, prepend=-1, append=-1) != 0
+    if len(site) >= LONG_SEGMENT * (is_start.sum() - 1):
+        return np.flatnonzero(is_start)
+    is_start[1:-1] = False
+    is_start[np.searchsorted(site, classes)] = True
+    indices = {column for expr in exprs for column in rows.columns_of(expr) if column.data.dtype.kind == "i"}
+    steps = [step for column in indices if ((step := np.diff(column.data)) != 1).any()]
+    for step in steps:
+        is_start[1:-1] |= step != max(_STRIDES, key=lambda stride: np.count_nonzero(step[:1000] == stride))
+    return np.flatnonzero(is_start) if steps and len(site) >= 2 * LONG_SEGMENT * is_start.sum() else None
 
 
 def row_loop(
@@ -89,8 +105,8 @@ def row_loop(
         symbols[SITE] = writer.let(f"{writer.argument(int(alternatives.first)):i} + {k:i}", k, kind=int)
         offsets = [writer.let(f"{offset:i} + {k:i} * {stride:i}", k, kind=int) for offset in offsets]
     outer = writer.loop(scope, "lo", "hi")
-    starts = np.concatenate([[0], np.flatnonzero(np.diff(site)) + 1, [len(site)]])
-    if len(site) >= LONG_SEGMENT * (len(starts) - 1):
+    starts = _segment_starts([target, *(store.value for store in stores)], site, classes)
+    if starts is not None:
         segments = Segments(writer, outer.scope, outer, starts)
         inner, emit = segments.step.scope, Emitter(writer, segments.column, symbols)
         limits = np.searchsorted(site[starts[:-1]], classes)
@@ -109,7 +125,9 @@ def row_loop(
         inner.lines.append(f"{cell} = {COMBINE[store.how].format(cell, f'{value}')}")
     if inner is not outer.scope:
         # A site that did not change, or whose coefficient is switched off, adds nothing.
-        weights = emit.multipliers.get(stores[0].value) if len(stores) == 1 and stores[0].how == "sum" else None
+        weights = (
+            emit.multipliers.get(stores[0].value) if len(stores) == 1 and stores[0].how == "sum" else None
+        )
         if weights and all(weight.scope is not inner for weight in weights):
             segments.skip_unless(" or ".join(f"{weight} != 0.0" for weight in weights))
         inner.close()

@@ -43,7 +43,9 @@ def _polynomial(coefficients: list[float]) -> Any:
 
 
 _exp_series = _polynomial([1 / math.factorial(k) for k in range(2, 14)])
-_rough_series = _polynomial(list(Chebyshev.interpolate(np.exp2, 4, [-0.5, 0.5]).convert(kind=Polynomial).coef))
+_rough_series = _polynomial(
+    list(Chebyshev.interpolate(np.exp2, 4, [-0.5, 0.5]).convert(kind=Polynomial).coef)
+)
 ROUGH_ERROR = 1e-5
 _atanh_series = _polynomial([2 / k for k in range(3, 23, 2)])
 _sine_series = _polynomial([(-1) ** k / math.factorial(2 * k + 1) for k in range(11)])

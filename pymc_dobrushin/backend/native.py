@@ -83,7 +83,9 @@ def scratch(_: Any, size: Any) -> Any:
         return None
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return cgutils.alloca_once(builder, _FLOAT, size=size.literal_value)
+        memory = cgutils.alloca_once(builder, _FLOAT, size=size.literal_value)
+        memory.align = 64
+        return memory
 
     return types.CPointer(types.float64)(size), build
 

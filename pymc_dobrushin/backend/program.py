@@ -93,6 +93,12 @@ class Program:
         return cls(tuple(numbers), instructions[instructions[:, 1] < instructions[:, 2]])
 
 
+def _aligned_zeros(size: int) -> np.ndarray:
+    """A vector load that straddles two cache lines costs twice as much."""
+    memory = np.zeros(size + 7)
+    return memory[-memory.ctypes.data % 64 // 8 :][:size]
+
+
 class Machine:
     """One chain's memory, and the argument tables that point into it."""
 
@@ -104,7 +110,7 @@ class Machine:
 
     def __getitem__(self, source: Source) -> np.ndarray:
         if source not in self._memory:
-            self._memory[source] = np.zeros(source.size)
+            self._memory[source] = _aligned_zeros(source.size)
         return self._memory[source]
 
     @property

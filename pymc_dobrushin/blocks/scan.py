@@ -20,6 +20,7 @@ from pymc_dobrushin.graph.algebra import NotSmooth
 from pymc_dobrushin.graph.compress import compress
 from pymc_dobrushin.graph.factor_graph import FactorGraph
 from pymc_dobrushin.graph.hessian import Hessian
+from pymc_dobrushin.graph.layout import Layout
 from pymc_dobrushin.graph.model import LoweredModel
 from pymc_dobrushin.graph.moves import single_sites
 from pymc_dobrushin.graph.sources import Variable
@@ -28,6 +29,7 @@ from pymc_dobrushin.settings import Settings
 from pymc_dobrushin.start import feasible_state
 from pymc_dobrushin.updates.choice import best_update
 from pymc_dobrushin.updates.conditional import Conditional
+from pymc_dobrushin.updates.joint import joint_update
 from pymc_dobrushin.updates.locks import unlock
 from pymc_dobrushin.updates.update import DoesNotFit, Update
 
@@ -127,15 +129,18 @@ class Scan:
             except (DoesNotFit, NotLinear, NotSmooth) as reason:
                 cause = reason if isinstance(reason, DoesNotFit) else "their density has no Hessian here"
                 raise UnsupportedModelError(
-                    f"`blocks` groups {[variable.name for variable in group]}, which cannot be drawn together: "
-                    f'{cause}. Leave them out, or use blocks="auto".'
+                    f"`blocks` groups {[variable.name for variable in group]}, which cannot be drawn "
+                    f'together: {cause}. Leave them out, or use blocks="auto".'
                 ) from None
         self._choose_linear(real, is_forced=True)
 
     def _follow_discrete(self, group: Sequence[Variable]) -> None:
         discrete, real = ([v for v in group if v.discrete == kind] for kind in (True, False))
         if not real:
-            self._claim(group, partial(forest_draw, variables=group))
+            try:
+                self._claim(group, partial(forest_draw, variables=group))
+            except DoesNotFit:
+                self._claim(group, partial(_enumerated, variables=group))
         elif len(discrete) == 1 and np.isinf(discrete[0].facts.hi):
             self._sum_out(discrete[0])
         elif len(group) == 2:
@@ -157,7 +162,9 @@ class Scan:
     def _choose_linear(self, groups: Sequence[Hessian], is_forced: bool) -> None:
         @cache
         def states() -> list[State]:
-            return pilot.typical_states(sorted(self.updates(), key=lambda u: self.place(u.variables[0])), groups, self._start)
+            return pilot.typical_states(
+                sorted(self.updates(), key=lambda u: self.place(u.variables[0])), groups, self._start
+            )
 
         choices = [linear.choose(hessian, states, self._start, is_forced) for hessian in groups]
         for choice in choices:
@@ -238,6 +245,11 @@ def _joint(choice: linear.Choice, graph: FactorGraph) -> Update:
     if choice.joint and graph is choice.hessian.graph:
         return choice.joint
     return joint_draw(Hessian(graph, choice.hessian.group.variables), np.inf)
+
+
+def _enumerated(graph: FactorGraph, variables: Sequence[Variable]) -> Update:
+    offset = Layout(graph).offset
+    return joint_update(graph, np.concatenate([offset[v] + np.arange(v.size) for v in variables])[None])
 
 
 def _connected(graph: FactorGraph, variables: Sequence[Variable]) -> list[list[Variable]]:

@@ -208,7 +208,9 @@ def by_cases(expr: Expr, is_simple: Callable[[Expr], bool], depth: int = 3) -> E
     if is_simple(expr):
         return expr
     for node in reversed(list(walk([expr]))) if depth else ():
-        for test in node.args if node.has_x else ():
+        for operand in node.args if node.has_x else ():
+            # Fixing `z` settles `1 - z` too, but not the other way round.
+            test = operand.args[2] if operand.op == "add" and len(operand.args) == 3 else operand
             if test.is_boolean and not test.has_x and not test.is_const and not test.symbols:
                 yes = by_cases(rows.fix(expr, test, True), is_simple, depth - 1)
                 no = yes and by_cases(rows.fix(expr, test, False), is_simple, depth - 1)

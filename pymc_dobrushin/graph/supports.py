@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from pymc_dobrushin.graph.evaluate import enclose
 from pymc_dobrushin.graph.expr import ONE, ZERO, Expr, terms_of
 from pymc_dobrushin.graph.families import Family
 from pymc_dobrushin.graph.functions import Interval
-from pymc_dobrushin.graph.nodes import Source
+from pymc_dobrushin.graph.nodes import Source, walk
 from pymc_dobrushin.graph.sources import Variable
 
 type Box = dict[Source, Interval]
@@ -70,12 +71,20 @@ def absorb(families: Iterable[Family], box: Box) -> list[Family]:
     return [needed for family in kept if (needed := _unproved(family, box)) is not None]
 
 
-def _unproved(family: Family, box: Box) -> Family | None:
-    if not family.is_constraint:
-        return family
-    test = family.expr
+def _is_proved(test: Expr, box: Box, depth: int = 2) -> Any:
+    """Row by row. Binary operands are tried both ways, which `z * p + (1 - z) * q <= 1` needs."""
     proved = enclose(test, dict(box))[0] > 0
     if test.op == "lt" and any(arg.facts.atomless for arg in test.args):
         proved = enclose(test.args[0], dict(box))[1] <= enclose(test.args[1], dict(box))[0]
-    rest = np.flatnonzero(~np.broadcast_to(proved, family.size))
+    switches = [node for node in walk([test]) if node.op == "read" and node.is_boolean]
+    if np.all(proved) or not switches or not depth:
+        return proved
+    yes, no = (_is_proved(rows.fix(test, switches[0], outcome), box, depth - 1) for outcome in (True, False))
+    return proved | (yes & no)
+
+
+def _unproved(family: Family, box: Box) -> Family | None:
+    if not family.is_constraint:
+        return family
+    rest = np.flatnonzero(~np.broadcast_to(_is_proved(family.expr, box), family.size))
     return family.take(rest) if len(rest) else None

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from pymc_dobrushin.backend.maths import INF, NAN, exp, maximum, minimum
-from pymc_dobrushin.backend.native import floats, helper, inlined, scratch, shifted
+from pymc_dobrushin.backend.native import floats, helper, inlined, invoke, scratch, shifted
 from pymc_dobrushin.backend.random import exponential, uniform
 from pymc_dobrushin.kernels.common import HUGE, IMPOSSIBLE, IMPROPER, UNDEFINED, UNRESOLVED, row
 from pymc_dobrushin.kernels.density import LOG, NEGLIGIBLE, failed, is_overflow, log_density, over_sites
@@ -88,14 +88,19 @@ def _ceiling(d: float, slope: float, bend: float, jerk: float) -> tuple[float, f
 def _from_one_point(a: Any, site: int, stream: Any, lower: float, upper: float, start: float) -> float:
     """Where the third derivative is bounded, the evaluation at the start is usually all that is needed.
 
-    Rows `a[13]` and the next bound it relative to the second derivative, and absolutely. Returns NaN
-    if the bounds are too loose, or after a few rejections.
+    Rows `a[13]` and the next bound it relative to the second derivative, and absolutely. Argument 14
+    is the density's kernel, or one that gives only its derivatives. Returns NaN if the bounds are too
+    loose, or after a few rejections.
     """
     results, relative, absolute = floats(a[8]), row(a, a[13])[site], row(a, a[13] + 1)[site]
-    height, slope, bend = results[0], results[a[9]], -results[2 * a[9]]
+    if relative == INF and absolute == INF:
+        return NAN
+    floats(a[7])[0] = start
+    invoke(a[14], site, 1)
+    height, slope, bend = results[0] if a[14] == a[6] else NAN, results[a[9]], -results[2 * a[9]]
     jerk = minimum(relative * bend, absolute)
     mode, sd = slope / bend, 1.0 / math.sqrt(bend)
-    if not (jerk * (abs(mode) + sd) < 0.6 * bend and sd > 1e-13 * abs(start) and abs(height) < INF):
+    if not (jerk * (abs(mode) + sd) < 0.6 * bend and sd > 1e-13 * abs(start)):
         return NAN
     mode *= 1.0 + 0.6 * jerk * abs(mode) / bend
     left, rise = _ceiling(mode - sd, slope, bend, jerk)
@@ -109,23 +114,23 @@ def _from_one_point(a: Any, site: int, stream: Any, lower: float, upper: float, 
         stiffening = minimum(relative * bend * (1.0 + 0.72 * z) if z < 1.0 else INF, absolute)
         if lower < t < upper and needed < _ceiling(d, slope, bend, jerk)[0]:
             floor = d * (slope - d * (0.5 * bend + stiffening * abs(d) / 6.0))
+            if needed >= floor and height != height:
+                height = log_density(a, site, start)
             if needed < floor or needed < log_density(a, site, t) - height:
                 return t
-    log_density(a, site, start)
     return NAN
 
 
 @helper
 def _draw(a: Any, site: int, stream: Any, lower: float, upper: float, t: float) -> tuple[int, float]:
+    quick = _from_one_point(a, site, stream, lower, upper, t)
+    if quick == quick:
+        return 0, quick
     tangents, results = scratch(_FLOATS), floats(a[8])
     n, best, top = 0, t, -INF
     needed, reach, last_left, last_right = NAN, 8.0 * (1.0 + abs(t)), 0.0, 0.0
     for attempt in range(10_000):
         height = log_density(a, site, t)
-        if attempt == 0:
-            quick = _from_one_point(a, site, stream, lower, upper, t)
-            if quick == quick:
-                return 0, quick
         if height >= needed:
             return 0, t
         slope, bend = results[a[9]], results[2 * a[9]]

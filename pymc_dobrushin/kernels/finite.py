@@ -1,7 +1,7 @@
 """Draws from tables of log weights. Argument 6 is the least value, and 7 the number of values.
 
 A draw only asks on which side of a uniform number some sums of exponentials fall. Rough exponentials
-settle that for nearly all sites, and a tile with a close call is done again in full precision.
+settle that for nearly all sites, and a close call is done again in full precision.
 """
 
 from typing import Any
@@ -83,9 +83,10 @@ def draw_categorical(a: Any, lo: int, hi: int) -> int:
                 gap[s] = minimum(gap[s], abs(running[s] - top[s]))
         for s in range(n):
             close_calls += not gap[s] > ROUGH_ERROR * total[s]
-        code = _one_by_one(a, start, start + n) if close_calls else 0
-        if code != 0:
-            return code
+        for s in range(n if close_calls else 0):
+            code = 0 if gap[s] > ROUGH_ERROR * total[s] else _one_by_one(a, start + s, start + s + 1)
+            if code != 0:
+                return code
     return 0
 
 

@@ -48,7 +48,10 @@ def scales(site: Conditional) -> list[Scale]:
 
 @dataclass(frozen=True)
 class Density:
-    """After `stages` have run for a site's class, `kernel` gives its log conditional, up to a constant."""
+    """After `stages` have run for a site's class, `kernel` gives its log conditional, up to a constant.
+
+    `slopes` gives its derivatives as well, but may skip the density itself where that saves time.
+    """
 
     table: Source
     stride: int
@@ -56,6 +59,7 @@ class Density:
     kernel: Call
     points: Source
     results: Source
+    slopes: Call
 
 
 def _from_statistics(site: Conditional, table: Source, scale: Scale) -> Expr:
@@ -75,7 +79,12 @@ def _from_statistics(site: Conditional, table: Source, scale: Scale) -> Expr:
 
 
 def density(
-    site: Conditional, scale: Scale, capacity: int, derivatives: int = 0, residual: Any = None, more: Sequence[Column] = ()
+    site: Conditional,
+    scale: Scale,
+    capacity: int,
+    derivatives: int = 0,
+    residual: Any = None,
+    more: Sequence[Column] = (),
 ) -> Density:
     """The log conditional on a scale, at up to `capacity` points a call. `residual` is on that scale."""
     columns = [*site.bounds, Column(initial=site.move.current), *map(site.coefficient, site.bases), *more]
@@ -97,10 +106,12 @@ def density(
     terms += [Terms([at(edges.expr, scale.value)], edges.site, "veto") for edges in site.vetoes]
     points, results = buffer(capacity), buffer(capacity * (derivatives + 1))
     per_site = with_derivatives(_from_statistics(site, table, scale))
-    kernel = density_kernel(per_site, terms, site.size, points, results)
-    return Density(
-        table, site.size + 1, tabulate(site.focus, site.classes, table, columns), kernel, points, results
-    )
+    kernel = slopes = density_kernel(per_site, terms, site.size, points, results)
+    if derivatives and rows_of(residual) >= 64 * site.size:
+        terms = [replace(group, exprs=[ZERO, *group.exprs[1:]]) for group in terms]
+        slopes = density_kernel(per_site, terms, site.size, points, results)
+    stages = tabulate(site.focus, site.classes, table, columns)
+    return Density(table, site.size + 1, stages, kernel, points, results, slopes)
 
 
 def _update(site: Conditional, name: str, kernel: str, scale: Scale, found: Density, *extra: Any) -> Update:
@@ -132,11 +143,17 @@ def _smoothness_columns(site: Conditional, scale: Scale, terms: list[Edges]) -> 
     x = site.x if scale.code == LINEAR else symbol()
     bounds = [smoothness.third_derivative_bounds(edges.expr, x) for edges in terms]
     columns = []
-    for k, (how, initial) in enumerate(zip(("max", "sum"), smoothness.third_derivative_bounds(scale.log_jacobian, x), strict=True)):
+    for k, (how, initial) in enumerate(
+        zip(("max", "sum"), smoothness.third_derivative_bounds(scale.log_jacobian, x), strict=True)
+    ):
         if any(pair[k] is smoothness.UNKNOWN for pair in bounds):
             columns.append(Column(initial=smoothness.UNKNOWN))
         else:
-            parts = [replace(e, expr=pair[k]) for e, pair in zip(terms, bounds, strict=True) if not pair[k].equals(0)]
+            parts = [
+                replace(e, expr=pair[k])
+                for e, pair in zip(terms, bounds, strict=True)
+                if not pair[k].equals(0)
+            ]
             columns.append(Column(parts, initial, how))
     return columns
 
@@ -152,7 +169,7 @@ def adaptive_rejection(site: Conditional) -> Update:
         except algebra.NotSmooth:
             continue
         kernel = "adaptive_rejection.draw_log_concave"
-        return _update(site, "adaptive rejection", kernel, scale, found, 3 + len(site.bases))
+        return _update(site, "adaptive rejection", kernel, scale, found, 3 + len(site.bases), found.slopes)
     raise DoesNotFit("not provably log-concave")
 
 

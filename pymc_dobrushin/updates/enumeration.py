@@ -48,7 +48,11 @@ def _switch(expr: Expr) -> tuple[Expr, Expr, Expr, Expr] | None:
     if yes.has_x or no.has_x:
         return None
     below, above = (no, no) if tests[0].op == "eq" else (no, yes) if line[0].lo > 0 else (yes, no)
-    threshold = -line[1] * line[0] if line[0].lo * line[0].hi == 1 and line[0].facts.integer else call("divide", -line[1], line[0])
+    threshold = (
+        -line[1] * line[0]
+        if line[0].lo * line[0].hi == 1 and line[0].facts.integer
+        else call("divide", -line[1], line[0])
+    )
     return threshold, below, no if tests[0].op == "lt" else yes, above
 
 
@@ -67,7 +71,14 @@ def _step_stages(
         threshold, below, equal, above = switch
         place = threshold - site.x.lo
         nearest = clip(call("floor", place), 0, count - 1)
-        filings = [(table, 0, nearest, where(call("eq", place, nearest), equal - below if _is_spike(switch) else equal, ZERO))]
+        filings = [
+            (
+                table,
+                0,
+                nearest,
+                where(call("eq", place, nearest), equal - below if _is_spike(switch) else equal, ZERO),
+            )
+        ]
         if not _is_spike(switch):
             filings.append((steps, stride, clip(call("floor", place) + 1, -1, count), above))
             filings.append((steps, (height + 1) * stride, clip(call("ceil", place) - 1, -1, count), below))
@@ -79,7 +90,11 @@ def _step_stages(
         return stages
     each = Alternatives(0, 2 * height, stride)
     clear = row_loop([Store(steps, 0, ZERO, "set")], positions(every), every, site.classes, each)
-    return [clear, *stages, Stage.between(library("finite.add_steps", steps, 0, table, stride, 0, 0, count), site.classes)]
+    return [
+        clear,
+        *stages,
+        Stage.between(library("finite.add_steps", steps, 0, table, stride, 0, 0, count), site.classes),
+    ]
 
 
 def _precomputed(site: Conditional, count: int, terms: list[Edges]) -> tuple[Expr, list[Edges]]:

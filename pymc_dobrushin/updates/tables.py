@@ -15,10 +15,12 @@ from pymc_dobrushin.graph.expr import (
     combine,
     const,
     positions,
+    read,
     substitute,
     symbol,
     terms_of,
     total,
+    transform,
     where,
 )
 from pymc_dobrushin.graph.focus import Edges, Focus
@@ -77,7 +79,14 @@ def _tabulated(expr: Expr, evaluations: int, moved: Sequence[Source]) -> Expr:
         every = np.arange(source.size)
         term = substitute(node, {leaves[-1]: read(source, every)})
         cached = Reduction(
-            name=node.op, size=source.size, serial=term.key, facts=node.facts, upstream=term.upstream, kind="sum", term=term, target=every
+            name=node.op,
+            size=source.size,
+            serial=term.key,
+            facts=node.facts,
+            upstream=term.upstream,
+            kind="sum",
+            term=term,
+            target=every,
         )
         return read(cached, leaves[-1].args[0])
 
@@ -162,7 +171,9 @@ def over_edges(
         span, chosen = index.data[1], index.args[1]
         each = symbol(SITE, 0, span - 1, integer=True)
         is_owner = call("eq", chosen, each)
-        stores = [replace(s, value=where(is_owner, substitute(s.value, {chosen: each}), ZERO)) for s in stores]
+        stores = [
+            replace(s, value=where(is_owner, substitute(s.value, {chosen: each}), ZERO)) for s in stores
+        ]
         target, alternatives = substitute(target, {chosen: each}), Alternatives(0, span, 0)
     # Any row may belong to any class, so each class runs them all.
     stage = row_loop(stores, target, np.zeros(edges.size, int), np.array([0, 1]), alternatives)
