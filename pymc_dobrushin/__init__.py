@@ -1,5 +1,6 @@
 """A compiled Gibbs sampler for PyMC, with proved error bounds on posterior means."""
 
+from pymc_dobrushin import finite, spins
 from pymc_dobrushin.diagnostics import (
     Influence,
     NoBoundError,
@@ -29,6 +30,7 @@ __all__ = [
     "add_bounds",
     "conditional",
     "draws_needed",
+    "finite",
     "influence",
     "mean_bounds",
     "mixing_time",
@@ -36,5 +38,6 @@ __all__ = [
     "plot_conditional",
     "plot_influence",
     "sample",
+    "spins",
     "summary",
 ]

@@ -166,7 +166,7 @@ class FiniteChain(FiniteLaw):
             )
 
     def mixing_time(self, eps: float = 0.25) -> int:
-        """The fewest sweeps after which the total variation from stationarity is at most `eps`, from any start."""
+        """The fewest sweeps that bring every start within `eps` of stationarity, in total variation."""
         _check_eps(eps)
         self._require_ergodic()
         onward, laws, _, target = self._lumped
@@ -178,7 +178,9 @@ class FiniteChain(FiniteLaw):
         sweeps, powers = 1, [onward]
         while total_variation(later := powers[-1] @ laws, target).max() > eps:
             if len(powers) > _MAX_DOUBLINGS:
-                raise ValueError(f"The mixing time exceeds {sweeps:.0e} sweeps, or `eps` is below rounding error.")
+                raise ValueError(
+                    f"The mixing time exceeds {sweeps:.0e} sweeps, or `eps` is below rounding error."
+                )
             laws, sweeps, square = later, 2 * sweeps, powers[-1] @ powers[-1]
             powers.append(square / square.sum(1, keepdims=True))
         for k in reversed(range(len(powers) - 1)):

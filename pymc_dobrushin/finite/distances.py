@@ -24,5 +24,5 @@ def total_variation(nu: ArrayLike, mu: ArrayLike) -> Any:
 
 
 def relative_entropy(nu: ArrayLike, mu: ArrayLike) -> Any:
-    """H(nu | mu), the Kullback-Leibler divergence in nats. It is infinite if `nu` has mass where `mu` has none."""
+    """H(nu | mu), the Kullback-Leibler divergence in nats; infinite if only `mu` rules out a state."""
     return special.kl_div(*_laws(nu, mu)).sum(-1).clip(0)

@@ -35,12 +35,16 @@ def _counts(hard: HardFactors) -> np.ndarray:
     """How many values each site has. Refuses a model past the limits."""
     layout = hard.layout
     if not layout.discrete.all():
-        raise UnsupportedModelError(f"{layout.label(layout.discrete.argmin())} is continuous, and not finite.")
-    if 2.0 ** min(hard.free.sum(), 64) > MAX_COMBINATIONS:
+        raise UnsupportedModelError(
+            f"{layout.label(layout.discrete.argmin())} is continuous, and not finite."
+        )
+    if hard.free.sum() > np.log2(MAX_COMBINATIONS):
         raise _too_large(f"{hard.free.sum():,} free sites")
     counts = value_counts(Reach(hard)) if hard.size else layout.upper - layout.lower + 1
     if np.isinf(counts).any():
-        raise UnsupportedModelError(f"{layout.label(counts.argmax())} has infinitely many values. Truncate it.")
+        raise UnsupportedModelError(
+            f"{layout.label(counts.argmax())} has infinitely many values. Truncate it."
+        )
     if counts.prod() > (MAX_COMBINATIONS if hard.size else MAX_STATES):
         raise _too_large(f"{counts.prod():,.0f} combinations of values")
     return counts.astype(int)
@@ -61,7 +65,9 @@ def _enumerate(hard: HardFactors) -> tuple[np.ndarray, np.ndarray]:
         is_possible = ~np.any([level < 0, *(np.isneginf(values).any(1) for _, values in terms)], axis=0)
         for family, values in terms:
             if not np.isfinite(values[is_possible]).all():
-                raise UnsupportedModelError(f"The log density of {family.origin!r} is NaN or infinite at a state.")
+                raise UnsupportedModelError(
+                    f"The log density of {family.origin!r} is NaN or infinite at a state."
+                )
             level[is_possible] += values[is_possible].sum(1)
         states.append(found[is_possible])
         levels.append(level[is_possible])
@@ -134,7 +140,9 @@ class FiniteLaw:
     def _values(self, f: Function) -> np.ndarray:
         values = np.asarray([f(state) for state in self.states] if callable(f) else f, float)
         if values.shape != self.stationary.shape:
-            raise ValueError(f"`f` must give one number for each of {len(self.states)} states, not {values.shape}.")
+            raise ValueError(
+                f"`f` must give one number for each of {len(self.states)} states, not {values.shape}."
+            )
         return values
 
     def _averager(self, pinned: Pinning) -> tuple[Callable[[np.ndarray], np.ndarray], Any]:

@@ -87,7 +87,7 @@ class Layout:
         """The number of each site's variable."""
         return np.searchsorted(self._starts, sites, side="right") - 1
 
-    def label(self, site: int) -> str:
+    def label(self, site: Any) -> str:
         variable = self.variables[self.owner(site)]
         return variable.label(site - self.offset[variable])
 

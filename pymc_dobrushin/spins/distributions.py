@@ -50,7 +50,10 @@ class PermutationRV(ColoringRV):
 
     def rng_fn(self, rng: np.random.Generator, *parameters: Any) -> np.ndarray:
         *_, lower, upper, start, size = parameters
-        draws, free = np.array(np.broadcast_to(start, (*(size or ()), start.shape[-1]))), np.ravel(lower < upper)
+        draws, free = (
+            np.array(np.broadcast_to(start, (*(size or ()), start.shape[-1]))),
+            np.ravel(lower < upper),
+        )
         draws[..., free] = rng.permuted(draws[..., free], axis=-1)
         return draws
 
@@ -72,28 +75,29 @@ class Up(Transform):
 
 
 class _Spins(Discrete):
-    rv_type: Any
-
     @classmethod
     def dist(cls, *parameters: Any, **kwargs: Any) -> Any:
         return super().dist([pt.as_tensor(parameter) for parameter in parameters], **kwargs)
 
-    @classmethod
-    def rv_op(cls, *parameters: Any, **kwargs: Any) -> Any:
-        sites = ",".join(f"n{axis}" for axis in range(parameters[-1].ndim))
-        field = ",".join(f"f{axis}" for axis in range(parameters[3].ndim))
-        signature = f"(m,e),(m),(),({field}),({sites}),({sites}),({sites})->({sites})"
-        return cls.rv_type(signature=signature)(*parameters, **kwargs)
+
+def _rv_op(cls: Any, *parameters: Any, rng: Any = None, **kwargs: Any) -> Any:
+    sites = ",".join(f"n{axis}" for axis in range(parameters[-1].ndim))
+    field = ",".join(f"f{axis}" for axis in range(parameters[3].ndim))
+    op = cls.rv_type(signature=f"(m,e),(m),(),({field}),({sites}),({sites}),({sites})->({sites})")
+    return op(*parameters, rng=rng or pt.random.shared_rng(seed=None), return_next_rng=True, **kwargs)[1]
 
 
-def _start(rv: Any, size: Any, *parameters: Any) -> Any:
+def _start(rv: Any, *parameters: Any) -> Any:
     return parameters[-1]
 
 
 class IsingDistribution(_Spins):
     rv_type, support_point = IsingRV, _start
+    rv_op: Any = classmethod(_rv_op)
 
-    def logp(value: Any, edges: Any, weights: Any, beta: Any, field: Any, lower: Any, upper: Any, _: Any) -> Any:
+    def logp(
+        value: Any, edges: Any, weights: Any, beta: Any, field: Any, lower: Any, upper: Any, _: Any
+    ) -> Any:
         first, second = _ends(value, edges)
         energy = beta * (weights * first * second).sum() + (field * value).sum()
         return _only_if(energy, lower <= value, value <= upper, pt.neq(value, 0))
@@ -101,8 +105,11 @@ class IsingDistribution(_Spins):
 
 class PottsDistribution(_Spins):
     rv_type, support_point = PottsRV, _start
+    rv_op: Any = classmethod(_rv_op)
 
-    def logp(value: Any, edges: Any, weights: Any, beta: Any, field: Any, lower: Any, upper: Any, _: Any) -> Any:
+    def logp(
+        value: Any, edges: Any, weights: Any, beta: Any, field: Any, lower: Any, upper: Any, _: Any
+    ) -> Any:
         colours = pt.clip(value, 0, field.shape[-1] - 1)
         own = field[colours] if field.ndim == 1 else pt.take_along_axis(field, colours[..., None], axis=-1)
         energy = beta * (weights * pt.eq(*_ends(value, edges))).sum() + own.sum()
@@ -111,6 +118,7 @@ class PottsDistribution(_Spins):
 
 class ColoringDistribution(_Spins):
     rv_type, support_point = ColoringRV, _start
+    rv_op: Any = classmethod(_rv_op)
 
     def logp(value: Any, edges: Any, *parameters: Any) -> Any:
         lower, upper = parameters[-3:-1]
@@ -121,3 +129,4 @@ class PermutationDistribution(_Spins):
     """A colouring of the complete graph, whose density it inherits through its random variable."""
 
     rv_type = PermutationRV
+    rv_op: Any = classmethod(_rv_op)

@@ -30,7 +30,7 @@ class Graph:
     edges: np.ndarray
     weights: np.ndarray
     shape: tuple[int, ...]
-    labels: list[Hashable] | None = None
+    labels: list[Any] | None = None
 
     @property
     def size(self) -> int:
@@ -106,7 +106,7 @@ def as_graph(graph: Any, weights: Any, size: int | None, order: Sequence[Hashabl
     if isinstance(graph, nx.Graph):
         if graph.is_directed():
             raise ValueError("`graph` must be undirected: pass `graph.to_undirected()`.")
-        orders = (list(order or ()), list(range(len(graph))), list(graph))
+        orders: tuple[list[Any], ...] = (list(order or ()), list(range(len(graph))), list(graph))
         labels = next(o for o in orders if len(o) == len(graph) and set(o) == set(graph))
         number = {label: k for k, label in enumerate(labels)}
         listed = list(graph.edges(data="weight", default=1.0))

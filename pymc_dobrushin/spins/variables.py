@@ -40,9 +40,9 @@ class _Sites:
 
     def register(self, kind: Any, start: np.ndarray, beta: Any = 0.0, field: Any = 0.0, **kwargs: Any) -> Any:
         graph, model = self.graph, pm.modelcontext(None)
-        if graph.labels and self.dims and self.dims[0] and len(self.dims) == 1:
-            if self.dims[0] not in model.dim_lengths and np.ndim(graph.labels[0]) == 0:
-                model.add_coord(self.dims[0], graph.labels)
+        dim = self.dims[0] if self.dims and len(self.dims) == 1 else None
+        if dim and dim not in model.dim_lengths and graph.labels and not isinstance(graph.labels[0], tuple):
+            model.add_coord(dim, graph.labels)
         arrays = (array.astype(np.int64).reshape(graph.shape) for array in (self.lower, self.upper, start))
         # A loop adds the same to every state's energy.
         kept = graph.edges[:, 0] != graph.edges[:, 1]
@@ -63,17 +63,19 @@ def _shaped(graph: Any, weights: Any, shape: Any, dims: Sequence[str | None] | N
         raise ValueError(f"`shape` or `dims` gives the shape {shape}, but the graph has {found.size} nodes.")
     if len(found.shape) == len(shape) and found.shape != shape:
         raise ValueError(f"`shape` or `dims` gives the shape {shape}, but the graph's is {found.shape}.")
-    if dims and (len(dims) != len(shape) or any(n not in (None, k) for n, k in zip(lengths, shape, strict=True))):
+    if dims and (
+        len(dims) != len(shape) or any(n not in (None, k) for n, k in zip(lengths, shape, strict=True))
+    ):
         raise ValueError(f"`dims` {tuple(dims)} does not fit the shape {shape}.")
     return replace(found, shape=shape, labels=found.labels or (list(order) if order else None))
 
 
-def _node(graph: Graph, numbers: Mapping[Hashable, int], key: Any) -> int:
+def _node(every: np.ndarray, numbers: Mapping[Hashable, int], key: Any) -> int:
     if key in numbers:
         return numbers[key]
     try:
-        return int(np.arange(graph.size).reshape(graph.shape)[key]) if not isinstance(key, slice) else int(key)  # type: ignore[call-overload]
-    except (IndexError, TypeError):
+        return every[key].item()
+    except (IndexError, ValueError):
         raise ValueError(f"`pinned` names {key!r}, which is not a node of the graph.") from None
 
 
@@ -81,11 +83,14 @@ def _pins(graph: Graph, pinned: Any) -> np.ndarray:
     """Each site's pinned value, or NaN."""
     if pinned is None or isinstance(pinned, Mapping):
         pins, numbers = np.full(graph.size, np.nan), {label: k for k, label in enumerate(graph.labels or ())}
+        every = np.arange(graph.size).reshape(graph.shape)
         for key, value in (pinned or {}).items():
-            pins[_node(graph, numbers, key)] = value
+            pins[_node(every, numbers, key)] = value
         return pins
     if np.shape(pinned) != graph.shape:
-        raise ValueError(f"`pinned` must be a dict, or an array of shape {graph.shape} with NaN at free sites.")
+        raise ValueError(
+            f"`pinned` must be a dict, or an array of shape {graph.shape} with NaN at free sites."
+        )
     return np.ma.asarray(pinned, float).filled(np.nan).ravel()
 
 
@@ -97,7 +102,9 @@ def _sites(name: str, graph: Any, values: range, pinned: Any, weights: Any, shap
     sites = _Sites(name, graph, dims, np.where(is_free, values[0], pins), np.where(is_free, values[-1], pins))
     if len(bad := np.flatnonzero(~is_free & ~np.isin(pins, values))):
         allowed = f"{values[0]} {'or' if len(values) == 2 else 'to'} {values[-1]}"
-        raise ValueError(f"`pinned` sets {sites.label(bad[0])} to {pins[bad[0]]:g}, but its values are {allowed}.")
+        raise ValueError(
+            f"`pinned` sets {sites.label(bad[0])} to {pins[bad[0]]:g}, but its values are {allowed}."
+        )
     return sites
 
 
@@ -106,12 +113,16 @@ def _fixed(name: str, argument: str, value: Any, shape: tuple[int, ...]) -> Any:
     tensor = pt.as_tensor(value if isinstance(value, pt.Variable) else np.asarray(value, float))
     if any(isinstance(ancestor.type, RandomType) for ancestor in ancestors([tensor])):
         raise UnsupportedModelError(
-            f"`{argument}` of {name!r} depends on a random variable. The normalising constant changes with it "
-            "and is unknown, so the posterior would be wrong. Use a number or pm.Data."
+            f"`{argument}` of {name!r} depends on a random variable. The normalising constant changes with "
+            "it and is unknown, so the posterior would be wrong. Use a number or pm.Data."
         )
     now = np.asarray(tensor.eval(mode="FAST_COMPILE") if isinstance(value, pt.Variable) else tensor.data)
-    if now.ndim > len(shape) or any(n not in (1, k) for n, k in zip(now.shape[::-1], shape[::-1], strict=False)):
-        raise ValueError(f"`{argument}` of {name!r} has shape {now.shape}, which does not broadcast to {shape}.")
+    if now.ndim > len(shape) or any(
+        n not in (1, k) for n, k in zip(now.shape[::-1], shape[::-1], strict=False)
+    ):
+        raise ValueError(
+            f"`{argument}` of {name!r} has shape {now.shape}, which does not broadcast to {shape}."
+        )
     if not np.isfinite(now).all():
         raise ValueError(f"`{argument}` of {name!r} must be finite. To fix a site's value, use `pinned`.")
     return pt.broadcast_to(pt.specify_shape(tensor, now.shape), shape) if now.shape != shape else tensor
@@ -129,7 +140,9 @@ def Ising(
     dims: Any = None,
     initval: Any = None,
 ) -> Any:
-    """Spins of -1 or +1, with log density ``beta * sum(w_ij * s_i * s_j) + sum(field_i * s_i)`` plus a constant.
+    """Spins of -1 or +1 on a graph.
+
+    Up to a constant, the log density is ``beta * sum(w_ij * s_i * s_j) + sum(field_i * s_i)``.
 
     Parameters
     ----------
@@ -157,7 +170,12 @@ def Ising(
     sites = _sites(name, graph, range(-1, 2, 2), pinned, weights, shape, dims)
     beta, field = _fixed(name, "beta", beta, ()), _fixed(name, "field", field, sites.graph.shape)
     return sites.register(
-        distributions.IsingDistribution, sites.upper, beta, field, initval=initval, default_transform=distributions.Up()
+        distributions.IsingDistribution,
+        sites.upper,
+        beta,
+        field,
+        initval=initval,
+        default_transform=distributions.Up(),
     )
 
 
@@ -174,7 +192,9 @@ def Potts(
     dims: Any = None,
     initval: Any = None,
 ) -> Any:
-    """Colours 0 to q - 1, with log density ``beta * sum(w_ij * (s_i == s_j)) + sum(field[i, s_i])`` plus a constant.
+    """Colours 0 to q - 1 on a graph.
+
+    Up to a constant, the log density is ``beta * sum(w_ij * (s_i == s_j)) + sum(field[i, s_i])``.
 
     Parameters
     ----------
@@ -198,11 +218,20 @@ def _refuse_clashes(sites: _Sites) -> None:
         raise ValueError(f"The graph has a self-loop at {sites.label(loops[0])}, so no colouring is proper.")
     if len(clash := sites.graph.edges[pins[first] == pins[second]]):
         a, b = map(sites.label, clash[0])
-        raise ValueError(f"`pinned` gives both {a} and {b} the value {pins[clash[0, 0]]:g}, but they must differ.")
+        raise ValueError(
+            f"`pinned` gives both {a} and {b} the value {pins[clash[0, 0]]:g}, but they must differ."
+        )
 
 
 def Coloring(
-    name: str, graph: Any, q: int, *, pinned: Any = None, shape: Any = None, dims: Any = None, initval: Any = None
+    name: str,
+    graph: Any,
+    q: int,
+    *,
+    pinned: Any = None,
+    shape: Any = None,
+    dims: Any = None,
+    initval: Any = None,
 ) -> Any:
     """A proper colouring with colours 0 to q - 1: neighbours differ, and all such states are equally likely.
 
@@ -221,7 +250,9 @@ def Coloring(
     edges, size = sites.graph.edges, sites.graph.size
     colours = Variable(name=name, size=size, serial=0, facts=Facts(0, q - 1, integer=True), shape=(size,))
     proper = Family(call("not", call("eq", *(read(colours, end) for end in edges.T))), len(edges), name, True)
-    model = FactorGraph((colours,), {colours: (sites.lower, sites.upper)}, (proper,) if len(edges) else (), {})
+    model = FactorGraph(
+        (colours,), {colours: (sites.lower, sites.upper)}, (proper,) if len(edges) else (), {}
+    )
     is_given = initval is not None and not isinstance(initval, str)
     start = np.broadcast_to(initval, sites.graph.shape).ravel() if is_given else sites.lower
     found = search(model, {colours: start}, [colours], np.random.default_rng(0))
