@@ -223,6 +223,9 @@ class _Builder:
                 value = sum((-rows.take(reduction.term, row) for row in changed), read(reduction, element))
             else:
                 value = _fold(reduction, positions(element), skipped=changed)
+            if shares and reduction.kind == "sum":
+                # Far in a tail a weight underflows, and the logarithm of the sum must stay finite.
+                value += 1e-300
             for (_, expr), chosen in members:
                 value = combine(reduction.kind, value, rows.take(expr, chosen))
             yield Patch(site, element, value)
