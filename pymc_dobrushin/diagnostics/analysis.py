@@ -29,8 +29,6 @@ from pymc_dobrushin.plan import Plan, make_plan
 from pymc_dobrushin.settings import Settings
 from pymc_dobrushin.start import feasible_state
 
-_QUIET_ROUNDS = 20  # a search with fewer shows no progress bar
-
 
 @dataclass(frozen=True)
 class Estimate:
@@ -146,15 +144,22 @@ class Analysis:
             if hopeless := self._hopeless():
                 is_symmetric = pilot.is_symmetric(self.layout, self.simulate(self.start(), 0, 40)[20:])
                 return pilot.other_mode(True) if is_symmetric else hopeless
-            found = pilot.survey(self.scan, self.simulate, self.start())
+            found = pilot.explore(self.simulate, self.start())
+            search, findings, constants = self._searched(found.draws)
+            if constants.first.resolvent.usable.any():
+                first, found = found.draws, pilot.survey(self.scan, self.simulate, found.draws, _progress)
+                if found.draws is not first:
+                    search, findings, constants = self._searched(found.draws)
         except SamplingError as error:
             return f"the pilot run for an estimate failed: {error}"
-        metric = Metric(self.scan, np.quantile(found.draws, 0.5, axis=0, method="lower"))
-        search = Search(self.scan, self.reader, metric, interactions(self.scan))
-        findings = search.at(search.probes(found.draws), _progress)
-        constants = search.constants(findings, self._box(found.draws))
         estimate = Estimate(constants, found.split, found.doubt, found.relabelled, found.draws[-1])
         return search, found, findings, estimate
+
+    def _searched(self, draws: np.ndarray) -> tuple[Search, Findings, Constants]:
+        metric = Metric(self.scan, np.quantile(draws, 0.5, axis=0, method="lower"))
+        search = Search(self.scan, self.reader, metric, interactions(self.scan))
+        findings = search.at(search.probes(draws), _progress)
+        return search, findings, search.constants(findings, self._box(draws))
 
     def _hopeless(self) -> str:
         """Why a search could not give any site a bound, if that is plain beforehand."""
@@ -172,7 +177,9 @@ class Analysis:
         if isinstance(self._survey, str):
             return self._survey
         search, found, findings, estimate = self._survey
-        if states is None or not len(outliers := found.outliers(states, self.layout.discrete)):
+        if states is None or not estimate.constants.first.resolvent.usable.any():
+            return estimate
+        if not len(outliers := found.outliers(states, self.layout.discrete)):
             return estimate
         constants = search.constants(
             findings + search.at(outliers), self._box(np.vstack([found.draws, outliers]))
@@ -194,5 +201,5 @@ class Analysis:
 
 def _progress(rounds: list) -> Iterator:
     console = Console(stderr=True)
-    quiet = len(rounds) < _QUIET_ROUNDS or not (console.is_terminal or console.is_jupyter)
+    quiet = not (console.is_terminal or console.is_jupyter)
     return iter(track(rounds, "Estimating influence", console=console, transient=True, disable=quiet))

@@ -48,10 +48,17 @@ class Pilot:
         return states[furthest[excess[furthest] > 0.25]]
 
 
-def survey(scan: Scan, run: Runner, start: np.ndarray) -> Pilot:
-    layout, rng = scan.layout, np.random.default_rng(0)
-    scouts = [run(start, 0, 5 * _BURN_IN + _SCOUTING)[-_SCOUTING:]]
-    for seed, origin in enumerate(_dispersed(layout, scouts[0], rng), start=1):
+def explore(run: Runner, start: np.ndarray) -> Pilot:
+    """Draws from wherever the start leads, with no look for other modes yet."""
+    draws = run(run(start, 0, 5 * _BURN_IN)[-1], 1000, _DRAWS)
+    return Pilot(draws, np.zeros(len(start), bool), np.zeros(len(start)), False)
+
+
+def survey(scan: Scan, run: Runner, first: np.ndarray, track: Callable[[list], Iterator]) -> Pilot:
+    """Run chains from starts dispersed around the `first` draws, and compare the modes that they reach."""
+    layout, scouts = scan.layout, [first[-_SCOUTING:]]
+    origins = list(_dispersed(layout, first, np.random.default_rng(0)))
+    for seed, origin in enumerate(track(origins), start=1):
         if np.isfinite(_log_density(layout, origin)):
             with suppress(ConditionalError):
                 scouts.append(run(origin, seed, _BURN_IN + _SCOUTING)[_BURN_IN:])
@@ -61,7 +68,7 @@ def survey(scan: Scan, run: Runner, start: np.ndarray) -> Pilot:
     modes: list[np.ndarray] = []
     for number in heavy:
         if len(modes) <= _MAX_RIVALS and all(_apart(scouts[number], mode).any() for mode in modes):
-            longer = run(scouts[number][-1], 1000 + int(number), _DRAWS)
+            longer = run(scouts[number][-1], 1000 + int(number), _DRAWS) if number else first
             modes += [longer] if all(_apart(longer, mode).any() for mode in modes) else []
 
     main = modes[0]
