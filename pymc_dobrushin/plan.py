@@ -81,6 +81,10 @@ def _names(update: Update, whitenings: Sequence[Whitening]) -> list[str]:
     return list(dict.fromkeys(name for names in found for name in names))
 
 
+def _is_one_by_one(update: Update) -> bool:
+    return update.classes == update.size == len(update.members[0].site)
+
+
 def _scheduled(lowered: LoweredModel, scan: Scan, settings: Settings) -> Iterator[tuple[Update, slice]]:
     """What `order` lists comes first, and the rest follows."""
     done = dict.fromkeys(scan.updates(), 0)
@@ -92,8 +96,8 @@ def _scheduled(lowered: LoweredModel, scan: Scan, settings: Settings) -> Iterato
     rest = sorted(settings.names, key=lambda name: scan.place(graph[name]))
     for name, index in [*settings.order, *((name, None) for name in rest)]:
         pending = [update for update in by_name[name] if done[update] < update.classes]
-        if index is not None and not (pending and pending[0].classes == pending[0].size == len(pending[0].members[0].site)):
-            raise ValueError(f"`order` names {name}{list(index)}, which is fixed or moves jointly with other sites.")
+        if index is not None and not (pending and _is_one_by_one(pending[0])):
+            raise ValueError(f"`order` names {name}{list(index)}, which is fixed or moves with other sites.")
         for update in pending if index is None else pending[:1]:
             stop = update.classes if index is None else done[update] + 1
             yield update, slice(done[update], stop)

@@ -213,7 +213,10 @@ def squeezed():
     ("build", "message"),
     [
         (lambda: pm.Bernoulli("w", pm.Bernoulli("z", 0.5), shape=50), r"'w' locks z, w\[0\].*Deterministic"),
-        (lambda: require("c", pt.eq(pm.Normal("x"), pm.Normal("y"))), "'c' locks x, y.*continuous values equal"),
+        (
+            lambda: require("c", pt.eq(pm.Normal("x"), pm.Normal("y"))),
+            "'c' locks x, y.*continuous values equal",
+        ),
         (lambda: require("c", pt.isclose(pm.Normal("x") + pm.Normal("y"), 1)), "continuous values equal"),
         (squeezed, "continuous values equal"),
         (lambda: pm.Bernoulli("z", 1.0 * (pm.Normal("x") > 0)), "locks x, z.*decide the discrete one"),

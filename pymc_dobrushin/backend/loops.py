@@ -67,7 +67,11 @@ class Segments:
         if stride not in (_STRIDES if values.dtype.kind == "i" else [0]) or (steps != stride).any():
             return self._writer.load(values, self._row)
         first = self._writer.load(values[np.minimum(self._starts[:-1], len(values) - 1)], self._segment)
-        return self._writer.let(f"{first:i} + {stride} * {self.step:i}", self.step, kind=int) if stride else first
+        return (
+            self._writer.let(f"{first:i} + {stride} * {self.step:i}", self.step, kind=int)
+            if stride
+            else first
+        )
 
 
 def _segment_starts(exprs: list[Expr], site: np.ndarray, classes: np.ndarray) -> np.ndarray | None:

@@ -163,6 +163,9 @@ def _squeezed(array: np.ndarray) -> np.ndarray:
 
 def intern_array[N: Node](cls: type[N], value: Any, dtype: Any) -> N:
     array = np.asarray(_squeezed(np.asarray(value)), dtype=dtype, order="C")
+    if array.size <= 60:
+        # Adding zero turns -0.0 into 0.0, so that equal formulas are one node.
+        array = np.asarray(array + 0)
     sample = array.ravel()[:: array.size // 61 + 1].tobytes()
     identity: tuple[Any, ...] = ("const", array.dtype.char, array.shape, sample)
     if array.size > 60:

@@ -138,10 +138,15 @@ def log_weights(site: Conditional) -> tuple[Source, int, list[Stage]]:
     return table, count, stages
 
 
+def by_weights(site: Conditional, name: str) -> Update:
+    table, count, stages = log_weights(site)
+    work = buffer(count * min(TILE, site.size))
+    return site.update(
+        name, [*stages, site.draw("finite.draw_categorical", table, int(site.x.lo), count, work)]
+    )
+
+
 def categorical(site: Conditional) -> Update:
     if site.x.hi - site.x.lo >= FEW_VALUES and not any(_switch(edges.expr) for edges in site.terms):
         raise DoesNotFit("")
-    table, count, stages = log_weights(site)
-    work = buffer(count * min(TILE, site.size))
-    draw = site.draw("finite.draw_categorical", table, int(site.x.lo), count, work)
-    return site.update("enumeration", [*stages, draw])
+    return by_weights(site, "enumeration")

@@ -11,7 +11,7 @@ from pymc_dobrushin.graph.layout import Layout
 from pymc_dobrushin.graph.moves import Assignment, Move
 from pymc_dobrushin.graph.nodes import SITE
 from pymc_dobrushin.updates.conditional import Conditional
-from pymc_dobrushin.updates.enumeration import log_weights
+from pymc_dobrushin.updates.enumeration import by_weights
 from pymc_dobrushin.updates.update import DoesNotFit, Update
 
 MAX_JOINT_STATES = 4096
@@ -69,6 +69,4 @@ def joint_move(graph: FactorGraph, groups: np.ndarray, states: np.ndarray | None
 
 def joint_update(graph: FactorGraph, groups: np.ndarray, states: np.ndarray | None = None) -> Update:
     """Weigh every state of `joint_move`. Raises `DoesNotFit` if there are too many."""
-    site = Bounded(graph, joint_move(graph, groups, states))
-    table, count, stages = log_weights(site)
-    return site.update("joint enumeration", [*stages, site.draw("finite.draw_categorical", table, 0, count)])
+    return by_weights(Bounded(graph, joint_move(graph, groups, states)), "joint enumeration")
