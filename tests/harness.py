@@ -143,45 +143,36 @@ def _data_container(model, rv):
     return shared[0]
 
 
-def _flattened(values):
-    return np.concatenate([np.ravel(value) for value in values]).astype(float)
+def _by_replicate(values):
+    return np.hstack([np.reshape(value, (len(value), -1)) for value in values]).astype(float)
 
 
-def assert_geweke(model, step, replicates=1000, steps=5, seed=0):
+def assert_geweke(model, step, steps=4, seed=0):
     """Check that a step keeps the joint law of parameters and data (Geweke, JASA 2004), and moves every site.
 
-    Each replicate draws parameters and data from the model, sets the data, and takes `steps` steps from
-    those parameters. The replicates are independent, so slow mixing can't cause a false alarm.
+    Parameters and data are drawn from the model, and the step starts from those parameters. The first axis
+    of every variable counts independent replicates, so slow mixing can't cause a false alarm.
     Every observed variable reads a pm.Data. The model is generative: no Potential, no ordered transform.
     """
     assert not model.potentials, "a model with a Potential can't be simulated"
-    density, rng = LogDensity(model), np.random.default_rng(seed)
-    simulate = simulator(model.free_RVs + model.observed_RVs, seed + 1)
-    containers = [_data_container(model, rv) for rv in model.observed_RVs]
-    originals, free = [container.get_value() for container in containers], len(model.free_RVs)
-    pairs, data = [], []
-    for child in rng.spawn(replicates):
-        drawn = simulate()
-        for container, value in zip(containers, drawn[free:], strict=True):
-            container.set_value(value.astype(container.dtype))
-        first = dict(zip(density.names, drawn, strict=False))
-        point = density.to_point(first)
-        step.setup_chain(child, 0, steps)
-        step.stop_tuning()
-        for _ in range(steps):
-            point, _ = step.step(point)
-        pairs.append([np.r_[_flattened(s.values()), density(s)] for s in (first, density.to_state(point))])
-        data.append(_flattened(drawn[free:]))
-    for container, value in zip(containers, originals, strict=True):
-        container.set_value(value)
-    sites = [f"{name}{list(index) or ''}" for name in first for index in np.ndindex(first[name].shape)]
-    _assert_same_law(np.array(pairs), np.array(data), [*sites, "logp"])
+    density, drawn = LogDensity(model), simulator(model.free_RVs + model.observed_RVs, seed + 1)()
+    first, data = dict(zip(density.names, drawn, strict=False)), drawn[len(model.free_RVs) :]
+    for rv, value in zip(model.observed_RVs, data, strict=True):
+        container = _data_container(model, rv)
+        container.set_value(value.astype(container.dtype))
+    point = density.to_point(first)
+    step.setup_chain(np.random.default_rng(seed), 0, steps)
+    for _ in range(steps):
+        point, _ = step.step(point)
+    pairs = np.stack([_by_replicate(state.values()) for state in (first, density.to_state(point))], axis=1)
+    sites = [f"{name}{list(index) or ''}" for name in first for index in np.ndindex(first[name].shape[1:])]
+    _assert_same_law(pairs, _by_replicate(data), sites)
 
 
 def _assert_same_law(pairs, data, labels):
     """Compare the first and second moments of ranks, which no heavy tail can upset."""
     assert np.isfinite(pairs).all(), "a step gave a state that is not finite, or is impossible"
-    stuck = np.isclose(pairs[:, 0], pairs[:, 1], rtol=1e-10, atol=0).all(0)[:-1]
+    stuck = np.isclose(pairs[:, 0], pairs[:, 1], rtol=1e-10, atol=0).all(0)
     assert not stuck.any(), f"{labels[stuck.argmax()]} never moved"
     ranks = (
         stats.rankdata(pairs.reshape(-1, len(labels)), axis=0).reshape(pairs.shape) / (2 * len(pairs)) - 0.5

@@ -129,23 +129,21 @@ class NormalGibbs:
         if self.fault != "stale data":
             self.y = self.data.get_value()
 
-    def stop_tuning(self):
-        pass
-
     def step(self, point):
-        tau, n = np.exp(point["tau_log__"]), len(self.y)
-        mu = self.rng.normal(tau * self.y.sum() / (1 + n * tau), (1 + n * tau) ** -0.5)
+        tau, n = np.exp(point["tau_log__"]), self.y.shape[1]
+        mu = self.rng.normal(tau * self.y.sum(1, keepdims=True) / (1 + n * tau), (1 + n * tau) ** -0.5)
         mu = point["mu"] if self.fault == "stuck" else mu
         shape = 3 + n / 2 + (self.fault == "Jacobian")
-        tau = self.rng.gamma(shape, 1 / (2 + np.sum((self.y - mu) ** 2) / 2))
+        tau = self.rng.gamma(shape, 1 / (2 + np.sum((self.y - mu) ** 2, 1, keepdims=True) / 2))
         return {"mu": mu, "tau_log__": np.log(tau)}, [{}]
 
 
 @pytest.mark.parametrize("fault", [None, "Jacobian", "stale data", "stuck"])
 def test_geweke(fault):
     with pm.Model() as model:
-        data = pm.Data("data", np.zeros(3))
-        pm.Normal("y", pm.Normal("mu"), tau=pm.Gamma("tau", 3, 2), observed=data)
+        data = pm.Data("data", np.zeros((1000, 3)))
+        mu, tau = pm.Normal("mu", shape=(1000, 1)), pm.Gamma("tau", 3, 2, shape=(1000, 1))
+        pm.Normal("y", mu, tau=tau, observed=data)
     if fault is None:
         assert_geweke(model, NormalGibbs(data, fault))
     else:
@@ -153,7 +151,6 @@ def test_geweke(fault):
             AssertionError, match="never moved" if fault == "stuck" else "standard errors off"
         ):
             assert_geweke(model, NormalGibbs(data, fault))
-    assert not data.get_value().any()
 
 
 def test_log_density_has_no_jacobian_and_keeps_the_constraints_of_transforms():

@@ -215,3 +215,17 @@ def test_huge_logits_cancel(logit):
         z = pm.Bernoulli("z", logit_p=logit + 0.5, shape=SITES)
         pm.Bernoulli("y", logit_p=logit * (2 * z - 1), observed=np.zeros(SITES, int))
     assert_follows_pmf(run(model, 1)[0]["z"].values, stats.bernoulli(special.expit(0.5)).pmf)
+
+
+@pytest.mark.parametrize(
+    ("tilt", "lower", "upper"),
+    [
+        (lambda x, m: 40 * x - 30 * m.exp(x), -2, 2),
+        (lambda x, m: 6 * x - 4 * m.exp(x), -6, 3),
+        (lambda x, m: 9 * x - 60 * m.logaddexp(0, x) - 5 * m.logaddexp(0, -2 * x), -6, 2),
+    ],
+)
+def test_envelopes_from_a_point_near_the_mode(tilt, lower, upper):
+    softplus = type("Functions", (), {"exp": pt.exp, "logaddexp": lambda _, x: pt.softplus(x)})
+    draws = draws_by(ARS, pm.Normal, 0, 2, potential=lambda x: tilt(x, softplus), tune=3)
+    assert_follows_cdf(draws, by_quadrature(lambda x: tilt(x, np) - x**2 / 8, lower, upper))
