@@ -153,7 +153,9 @@ def one_variable_a_node():
     pm.Bernoulli("wet", 0.1 + 0.4 * rain, shape=2)
 
 
-@pytest.mark.parametrize("build", [chain_by_slices, star, forbidden_moves, nearly_locked, one_variable_a_node])
+@pytest.mark.parametrize(
+    "build", [chain_by_slices, star, forbidden_moves, nearly_locked, one_variable_a_node]
+)
 def test_chains_and_trees_are_drawn_whole(build):
     with pm.Model() as model:
         build()
@@ -257,7 +259,9 @@ def test_compressing_keeps_the_density(seed):
             pm.Bernoulli("y", logit_p=eta, observed=rng.integers(2, size=300))
         else:
             sigma = pm.HalfNormal("sigma", shape=5)[group if seed % 3 == 1 else 0]
-            pm.Normal("y", eta + (design @ pm.Normal("c", shape=4)) * (seed > 5), sigma, observed=design[:, 0])
+            pm.Normal(
+                "y", eta + (design @ pm.Normal("c", shape=4)) * int(seed > 5), sigma, observed=design[:, 0]
+            )
     graph = LoweredModel(model).graph
     short, layout = compress(graph), Layout(graph)
     states = list(map(layout.split, layout.typical(6, rng, 1.0)))

@@ -87,7 +87,7 @@ MODELS = {
     robust: {"slice"},
     bounded_by_a_parent: {"adaptive rejection"},
     hidden_chain: {"forward filtering, backward sampling", "beta"},
-    latent_multinomial: {"dirichlet", "pairs by enumeration"},
+    latent_multinomial: {"dirichlet", "pairs by adaptive rejection"},
 }
 
 

@@ -16,13 +16,13 @@ from pymc_dobrushin.graph.factor_graph import FactorGraph
 from pymc_dobrushin.graph.hessian import Hessian, Predictors
 from pymc_dobrushin.graph.sources import Variable
 from pymc_dobrushin.graph.whitening import Whitening
+from pymc_dobrushin.proofs.certify import has_bound_by_single_sites
 from pymc_dobrushin.updates.update import DoesNotFit, Update
 
 SMALL_GROUP, MAX_WHITENED = 32, 1000
 # A joint draw pays only if single sites need at least this many sweeps.
 SLOW = 2.5
-# Below this spectral radius single sites may have a certified bound, and they mix tolerably.
-CERTIFIABLE = 0.98
+CERTIFIED = "single sites meet Dobrushin's condition, which the error bounds need"
 
 
 @dataclass(frozen=True)
@@ -108,12 +108,13 @@ def _keeps_single_sites(hessian: Hessian, state: geometry.State) -> str:
         return "single sites barely interact: they meet the condition of Theorem 3.1"
     # An isolated Gaussian has a certified bound in any sites; a random scale rules one out in all.
     is_isolated = hessian.is_gaussian and not hessian.outside([part.family.expr for part in hessian.parts])
-    has_random_scale = any(not v.facts.integer for v in hessian.outside([bend[1] for bend in hessian.bends]))
     if (
-        not (is_isolated or has_random_scale)
-        and geometry.least_dobrushin_radius(hessian, state) < CERTIFIABLE
+        not is_isolated
+        and all(scale.discrete for scale in hessian.scales)
+        and geometry.least_dobrushin_radius(hessian, state) < 1
+        and has_bound_by_single_sites(hessian.graph, hessian.group.variables)
     ):
-        return "single sites meet Dobrushin's condition, which the error bounds need"
+        return CERTIFIED
     return ""
 
 

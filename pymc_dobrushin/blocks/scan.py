@@ -25,6 +25,7 @@ from pymc_dobrushin.graph.model import LoweredModel
 from pymc_dobrushin.graph.moves import single_sites
 from pymc_dobrushin.graph.sources import Variable
 from pymc_dobrushin.graph.whitening import Whitening
+from pymc_dobrushin.proofs.certify import has_bound_by_single_sites
 from pymc_dobrushin.settings import Settings
 from pymc_dobrushin.start import feasible_state
 from pymc_dobrushin.updates.choice import best_update
@@ -93,10 +94,20 @@ class Scan:
 
     def _claim_forest(self, variables: Sequence[Variable]) -> None:
         # Among other finite variables, single sites are what locks are found in and bounds are proved for.
-        graph = self._marginal
-        if any(v.discrete for v in _neighbours(graph, variables)) or _neighbours(graph, variables, True):
+        graph, build = self._marginal, cache(partial(forest_draw, variables=variables))
+        neighbours = _neighbours(graph, variables)
+        if any(v.discrete for v in neighbours) or _neighbours(graph, variables, True):
             raise DoesNotFit("its sites are tied to others")
-        self._claim(variables, partial(forest_draw, variables=variables))
+        build(graph)
+        # With no neighbours each tree is drawn afresh, which has a certified bound of its own.
+        if (
+            neighbours
+            and not any(v.simplex for v in neighbours)
+            and has_bound_by_single_sites(graph, variables)
+        ):
+            self._notes |= dict.fromkeys(variables, linear.CERTIFIED)
+        else:
+            self._claim(variables, build)
 
     def _choose_blocks(self) -> None:
         for variable in [v for v in self._free if v.discrete and np.isinf(v.facts.hi)]:

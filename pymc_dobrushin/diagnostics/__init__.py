@@ -5,7 +5,7 @@ from pymc_dobrushin.diagnostics.conditionals import conditional
 from pymc_dobrushin.diagnostics.planning import NoBoundError, draws_needed, influence, mixing_time
 from pymc_dobrushin.diagnostics.plots import plot_bounds, plot_conditional, plot_influence
 from pymc_dobrushin.diagnostics.quantities import Observable
-from pymc_dobrushin.diagnostics.theory.coefficients import Influence
+from pymc_dobrushin.theory.coefficients import Influence
 
 __all__ = [
     "Influence",

@@ -12,22 +12,23 @@ from rich.console import Console
 from rich.progress import track
 
 from pymc_dobrushin.chain import Chain, Recorder
-from pymc_dobrushin.diagnostics.constants import pilot, record
-from pymc_dobrushin.diagnostics.constants.certify import certify
-from pymc_dobrushin.diagnostics.constants.energy import Energy
-from pymc_dobrushin.diagnostics.constants.estimate import Findings, Search, interactions, searchable
-from pymc_dobrushin.diagnostics.constants.metric import Metric
-from pymc_dobrushin.diagnostics.constants.record import Constants
+from pymc_dobrushin.diagnostics.estimates import pilot
+from pymc_dobrushin.diagnostics.estimates.search import Findings, Search, interactions, searchable
 from pymc_dobrushin.diagnostics.reader import Reader
-from pymc_dobrushin.diagnostics.scan import Scalars
 from pymc_dobrushin.diagnostics.sites import sites_of
-from pymc_dobrushin.diagnostics.theory import gaussian
 from pymc_dobrushin.errors import UnsupportedModelError
 from pymc_dobrushin.graph.model import LoweredModel, initial_point
 from pymc_dobrushin.graph.tensors import Tensor
 from pymc_dobrushin.plan import Plan, make_plan
+from pymc_dobrushin.proofs import record
+from pymc_dobrushin.proofs.certify import certify
+from pymc_dobrushin.proofs.energy import Energy
+from pymc_dobrushin.proofs.metric import Metric
+from pymc_dobrushin.proofs.record import Constants
+from pymc_dobrushin.proofs.scan import Scalars
 from pymc_dobrushin.settings import Settings
 from pymc_dobrushin.start import feasible_state
+from pymc_dobrushin.theory import gaussian
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import numpy as np
 from arviz_stats.base import array_stats
 
 from pymc_dobrushin.diagnostics.analysis import Analysis
-from pymc_dobrushin.diagnostics.constants.pilot import other_mode
-from pymc_dobrushin.diagnostics.constants.record import Constants
+from pymc_dobrushin.diagnostics.estimates.pilot import other_mode
 from pymc_dobrushin.diagnostics.quantities import Quantities
-from pymc_dobrushin.diagnostics.theory import inequalities
-from pymc_dobrushin.diagnostics.theory.gaussian import normal_quantile
+from pymc_dobrushin.proofs.record import Constants
+from pymc_dobrushin.theory import inequalities
+from pymc_dobrushin.theory.gaussian import normal_quantile
 
 KINDS = ("certified", "estimated")
 METHODS = ("gaussian", "resolvent", "theorem31", "remark33")

@@ -9,13 +9,13 @@ from pymc.model import modelcontext
 from scipy import special, stats
 
 from pymc_dobrushin.diagnostics.reader import Reader
-from pymc_dobrushin.diagnostics.scan import Scalars, Scan
-from pymc_dobrushin.diagnostics.theory import transport
-from pymc_dobrushin.diagnostics.theory.grids import Grid, LogDensity, integer_grid
 from pymc_dobrushin.errors import ConditionalError
 from pymc_dobrushin.graph.model import LoweredModel, initial_point
 from pymc_dobrushin.graph.moves import single_sites
 from pymc_dobrushin.graph.sources import Variable
+from pymc_dobrushin.proofs.scan import Scalars, Scan
+from pymc_dobrushin.theory import transport
+from pymc_dobrushin.theory.grids import Grid, LogDensity, integer_grid
 from pymc_dobrushin.updates import closed_forms
 from pymc_dobrushin.updates.choice import best_update
 from pymc_dobrushin.updates.conditional import Conditional

@@ -15,15 +15,15 @@ from scipy import sparse
 from pymc_dobrushin.diagnostics import assessment
 from pymc_dobrushin.diagnostics.analysis import Analysis, Estimate, plan_for
 from pymc_dobrushin.diagnostics.assessment import Run
-from pymc_dobrushin.diagnostics.constants.pilot import other_mode
-from pymc_dobrushin.diagnostics.constants.record import Constants
-from pymc_dobrushin.diagnostics.constants.slopes import Differences
+from pymc_dobrushin.diagnostics.estimates.pilot import other_mode
 from pymc_dobrushin.diagnostics.quantities import Part, Quantities
 from pymc_dobrushin.diagnostics.request import as_names, check_evidence, failure_level
 from pymc_dobrushin.diagnostics.sampled import Sampled
-from pymc_dobrushin.diagnostics.theory.coefficients import Influence
-from pymc_dobrushin.diagnostics.theory.coupling import coupled_distances
+from pymc_dobrushin.proofs.record import Constants
+from pymc_dobrushin.proofs.slopes import Differences
 from pymc_dobrushin.settings import whole_number
+from pymc_dobrushin.theory.coefficients import Influence
+from pymc_dobrushin.theory.coupling import coupled_distances
 
 _MAX_SWEEPS = 1_000_000
 _MAX_DRAWS = 2**50

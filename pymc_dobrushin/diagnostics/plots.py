@@ -16,8 +16,8 @@ from pymc_dobrushin.diagnostics.conditionals import conditional
 from pymc_dobrushin.diagnostics.planning import influence
 from pymc_dobrushin.diagnostics.request import Request
 from pymc_dobrushin.diagnostics.sampled import Sampled
-from pymc_dobrushin.diagnostics.theory.coefficients import Influence
-from pymc_dobrushin.diagnostics.theory.gaussian import normal_quantile
+from pymc_dobrushin.theory.coefficients import Influence
+from pymc_dobrushin.theory.gaussian import normal_quantile
 
 _CELLS = 40
 _NAMED_SITES = 12

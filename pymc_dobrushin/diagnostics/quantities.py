@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pymc_dobrushin.diagnostics.constants.record import Constants
-from pymc_dobrushin.diagnostics.constants.slopes import Differences, Slopes
-from pymc_dobrushin.diagnostics.scan import Scan
-from pymc_dobrushin.diagnostics.theory import inequalities
 from pymc_dobrushin.errors import UnsupportedModelError
 from pymc_dobrushin.graph.evaluate import Values, enclose, evaluate
 from pymc_dobrushin.graph.expr import Expr
+from pymc_dobrushin.proofs.record import Constants
+from pymc_dobrushin.proofs.scan import Scan
+from pymc_dobrushin.proofs.slopes import Differences, Slopes
+from pymc_dobrushin.theory import inequalities
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pymc_dobrushin.diagnostics.scan import Scalars
 from pymc_dobrushin.graph.moves import single_sites
 from pymc_dobrushin.graph.sources import Variable
+from pymc_dobrushin.proofs.scan import Scalars
 from pymc_dobrushin.updates.evaluator import LogConditional
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymc_dobrushin.diagnostics.scan import Scalars, Scan
 from pymc_dobrushin.plan import Plan
+from pymc_dobrushin.proofs.scan import Scalars, Scan
 
 MAX_NORMAL_BLOCK = 400  # its metric is a dense matrix
 

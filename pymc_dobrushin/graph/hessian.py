@@ -50,11 +50,14 @@ class Hessian:
         self.slopes: list[tuple[int, Expr, sparse.csr_array]] = []
         self.bends: list[tuple[int, Expr, sparse.csr_array, sparse.csr_array]] = []
         self.is_gaussian = True
+        # The other variables that scale the curvature, and do not merely shift a predictor.
+        self.scales: set[Variable] = set()
         for part in self.parts:
             for slope, left in self._through_predictors(part, part.expr):
                 self.slopes.append((part.family.size, substitute(slope, part.values), left))
                 for bend, right in self._through_predictors(part, slope):
                     self.is_gaussian &= not bend.symbols
+                    self.scales |= self.outside([bend])
                     self.bends.append((part.family.size, -substitute(bend, part.values), left, right))
 
     @staticmethod

@@ -26,7 +26,7 @@ from pymc_dobrushin.graph.nodes import walk
 
 
 def _is_same_function(formula: Expr, smooth: Expr) -> bool:
-    """Two analytic functions are one if they agree at random states. PyMC respells them too freely to match."""
+    """Analytic functions are one if they agree at random states. PyMC respells them too freely to match."""
     agreements = 0
     for values in islice(random_states(formula.upstream | smooth.upstream), 32):
         a, b = np.broadcast_arrays(evaluate(formula, values), evaluate(smooth, values))

@@ -72,12 +72,18 @@ def test_a_chain_drawn_whole_has_the_bound_of_independent_draws():
     np.testing.assert_allclose(table["error_bound"], np.sqrt(np.log(40) / 2000) + 1 / 500)
 
 
+def thinned_counts():
+    with pm.Model() as model:
+        pm.Binomial("y", pm.Poisson("n", pm.Gamma("rate", 2, 1), shape=3), 0.3, observed=[1, 0, 2])
+    return model
+
+
 @pytest.mark.parametrize(
-    ("model", "words"),
-    [(lambda: workloads.nmixture(20), "sum other sites out"), (lambda: workloads.mixture(300), "labels")],
+    ("build", "words"),
+    [(thinned_counts, "sum other sites out"), (lambda: workloads.mixture(300)[0], "labels")],
 )
-def test_collapsed_updates_and_switching_labels_have_no_bound(model, words):
-    model = model()[0]
+def test_collapsed_updates_and_switching_labels_have_no_bound(build, words):
+    model = build()
     table = dob.summary(draw(model, 50), model=model, kind="stats")
     assert (table["evidence"] == "none").all()
     assert words in notes(table)

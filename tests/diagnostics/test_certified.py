@@ -11,8 +11,8 @@ from pytensor.graph.replace import vectorize_graph
 from scipy import special
 
 import pymc_dobrushin as dob
-from pymc_dobrushin.diagnostics.constants import enumeration
-from pymc_dobrushin.diagnostics.theory import transport
+from pymc_dobrushin.proofs import enumeration
+from pymc_dobrushin.theory import transport
 from tests.diagnostics.models import gaussian, path_precision, torus
 
 

@@ -8,7 +8,7 @@ import pytest
 import pymc_dobrushin as dob
 from benchmarks import coverage_models
 from pymc_dobrushin.diagnostics.analysis import Analysis, plan_for
-from pymc_dobrushin.diagnostics.constants.estimate import Search, interactions
+from pymc_dobrushin.diagnostics.estimates.search import Search, interactions
 from tests.diagnostics.models import draw, gaussian, location_scale, notes, path_precision, torus
 
 

@@ -58,7 +58,7 @@ def test_repeated_draws_and_chains_and_foreign_variables(pair):
 
 
 def test_another_step(pair):
-    step = dob.SystematicGibbs(model=pair, order=["b", "a"], blocks=None)
+    step = dob.SystematicGibbs(model=pair, order=["a", "b"], blocks=None)
     assert "another step" in notes(dob.summary(draw(pair, 50, blocks=None), step=step))
 
 

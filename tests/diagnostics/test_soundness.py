@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from scipy import special
 
-from pymc_dobrushin.diagnostics.constants.certify import certify
-from pymc_dobrushin.diagnostics.constants.energy import Energy
-from pymc_dobrushin.diagnostics.constants.metric import Metric
-from pymc_dobrushin.diagnostics.constants.slopes import Differences
-from pymc_dobrushin.diagnostics.scan import Scalars, Scan
-from pymc_dobrushin.diagnostics.theory import transport
-from pymc_dobrushin.diagnostics.theory.grids import Grid
 from pymc_dobrushin.graph.model import LoweredModel
+from pymc_dobrushin.proofs.certify import certify
+from pymc_dobrushin.proofs.energy import Energy
+from pymc_dobrushin.proofs.metric import Metric
+from pymc_dobrushin.proofs.scan import Scalars, Scan
+from pymc_dobrushin.proofs.slopes import Differences
+from pymc_dobrushin.theory import transport
+from pymc_dobrushin.theory.grids import Grid
 from tests.random_models import random_model
 
 SEEDS = range(int(os.environ.get("SOUNDNESS_MODELS", 25)))

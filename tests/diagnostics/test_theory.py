@@ -7,11 +7,11 @@ import pytest
 from scipy import sparse
 from scipy.sparse import linalg
 
-from pymc_dobrushin.diagnostics.theory import inequalities
-from pymc_dobrushin.diagnostics.theory.coefficients import Influence
-from pymc_dobrushin.diagnostics.theory.coupling import coupled_distances
-from pymc_dobrushin.diagnostics.theory.gaussian import GaussianChain
-from pymc_dobrushin.diagnostics.theory.resolvent import Resolvent
+from pymc_dobrushin.theory import inequalities
+from pymc_dobrushin.theory.coefficients import Influence
+from pymc_dobrushin.theory.coupling import coupled_distances
+from pymc_dobrushin.theory.gaussian import GaussianChain
+from pymc_dobrushin.theory.resolvent import Resolvent
 
 
 def random_influence(rng, size, radius):

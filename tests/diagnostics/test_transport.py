@@ -5,8 +5,8 @@ import ot
 import pytest
 from scipy import stats
 
-from pymc_dobrushin.diagnostics.theory import transport
-from pymc_dobrushin.diagnostics.theory.grids import Grid
+from pymc_dobrushin.theory import transport
+from pymc_dobrushin.theory.grids import Grid
 
 
 def quantiles(law, low, high, points=801):

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
-from pymc_dobrushin.diagnostics.constants.slopes import Slopes
-from pymc_dobrushin.diagnostics.scan import Scan
 from pymc_dobrushin.graph.hessian import Hessian
+from pymc_dobrushin.proofs.scan import Scan
+from pymc_dobrushin.proofs.slopes import Slopes
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from pymc_dobrushin.diagnostics.theory.resolvent import ROUNDING, Resolvent
+from pymc_dobrushin.theory.resolvent import ROUNDING, Resolvent
 
 _DENSE_SITES = 500
 

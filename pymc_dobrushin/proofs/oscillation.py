@@ -3,12 +3,12 @@
 import numpy as np
 from scipy import sparse
 
-from pymc_dobrushin.diagnostics.constants.slopes import Differences, Slopes
-from pymc_dobrushin.diagnostics.scan import Scan
 from pymc_dobrushin.graph.algebra import CURRENT, separate, varying_part
 from pymc_dobrushin.graph.expr import ONE, Expr, at, total
 from pymc_dobrushin.graph.focus import focus
 from pymc_dobrushin.graph.moves import single_sites
+from pymc_dobrushin.proofs.scan import Scan
+from pymc_dobrushin.proofs.slopes import Differences, Slopes
 
 _VALUES_TRIED = 16
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pymc_dobrushin.diagnostics.scan import Scan
 from pymc_dobrushin.graph import rows
 from pymc_dobrushin.graph.algebra import NotSmooth, derivative
 from pymc_dobrushin.graph.evaluate import enclose
@@ -18,6 +17,7 @@ from pymc_dobrushin.graph.expr import Expr, call, factors_of, product, rebuild, 
 from pymc_dobrushin.graph.functions import FUNCTIONS, REALS, UNIT, Interval, times
 from pymc_dobrushin.graph.nodes import Source, walk
 from pymc_dobrushin.graph.sources import Reduction, Variable
+from pymc_dobrushin.proofs.scan import Scan
 
 
 @dataclass(frozen=True)

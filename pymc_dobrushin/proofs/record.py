@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pymc_dobrushin.diagnostics.constants.metric import Metric
-from pymc_dobrushin.diagnostics.scan import Scan
-from pymc_dobrushin.diagnostics.theory import inequalities
-from pymc_dobrushin.diagnostics.theory.coefficients import Influence
+from pymc_dobrushin.proofs.metric import Metric
+from pymc_dobrushin.proofs.scan import Scan
+from pymc_dobrushin.theory import inequalities
+from pymc_dobrushin.theory.coefficients import Influence
 
 CONSTRAINED = (
     "the support is not a fixed interval but depends on other sites or has gaps, and the theory needs a "

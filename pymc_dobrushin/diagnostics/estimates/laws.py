@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pymc_dobrushin.diagnostics.constants.metric import Metric, NormalBlock
 from pymc_dobrushin.diagnostics.reader import Reader
-from pymc_dobrushin.diagnostics.scan import MAX_VALUES, Scan
-from pymc_dobrushin.diagnostics.theory import transport
-from pymc_dobrushin.diagnostics.theory.grids import Grid, LogDensity, integer_grid
+from pymc_dobrushin.proofs.metric import Metric, NormalBlock
+from pymc_dobrushin.proofs.scan import MAX_VALUES, Scan
+from pymc_dobrushin.theory import transport
+from pymc_dobrushin.theory.grids import Grid, LogDensity, integer_grid
 
 _POINTS = 65
 

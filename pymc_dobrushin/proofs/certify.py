@@ -1,17 +1,21 @@
 """Constants that are proved over the whole space: each site by the argument that fits it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import sparse
 
-from pymc_dobrushin.diagnostics.constants import record
-from pymc_dobrushin.diagnostics.constants.energy import Energy
-from pymc_dobrushin.diagnostics.constants.enumeration import Enumeration
-from pymc_dobrushin.diagnostics.constants.metric import Metric, NormalBlock
-from pymc_dobrushin.diagnostics.constants.oscillation import oscillation
-from pymc_dobrushin.diagnostics.constants.slopes import Slopes
-from pymc_dobrushin.diagnostics.scan import Scan
-from pymc_dobrushin.diagnostics.theory.resolvent import keep_rows
-from pymc_dobrushin.graph.sources import Callback
+from pymc_dobrushin.errors import UnsupportedModelError
+from pymc_dobrushin.graph.factor_graph import FactorGraph
+from pymc_dobrushin.graph.sources import Callback, Variable
+from pymc_dobrushin.proofs import record
+from pymc_dobrushin.proofs.energy import Energy
+from pymc_dobrushin.proofs.enumeration import Enumeration
+from pymc_dobrushin.proofs.metric import Metric, NormalBlock
+from pymc_dobrushin.proofs.oscillation import oscillation
+from pymc_dobrushin.proofs.scan import Scalars, Scan
+from pymc_dobrushin.proofs.slopes import Slopes
+from pymc_dobrushin.theory.resolvent import keep_rows
 
 _UNPROVED = (
     "no constant can be proved over the whole space, as is usual with an unknown scale, a kink or a "
@@ -82,6 +86,16 @@ def certify(scan: Scan, energy: Energy, metric: Metric) -> record.Constants:
     matrices = matrix, record.second_order(scan, matrix)
     one, two = record.assemble(scan, "certified", matrices, constants, causes)
     return record.Constants(scan, metric, one, two, steps, dict(layout.graph.bounds))
+
+
+def has_bound_by_single_sites(graph: FactorGraph, variables: Sequence[Variable]) -> bool:
+    """Whether, with each scalar its own site, any element of these variables has a certified bound."""
+    scan = Scan.of_scalars(layout := Scalars(graph))
+    try:
+        constants = certify(scan, Energy(scan), Metric(scan, np.zeros(layout.size)))
+    except UnsupportedModelError:
+        return False
+    return bool(constants.first.resolvent.usable[layout.mask(variables)].any())
 
 
 def _largest_variance(energy: Energy, block: NormalBlock) -> float:

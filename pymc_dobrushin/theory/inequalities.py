@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from pymc_dobrushin.diagnostics.theory.coefficients import Influence
+from pymc_dobrushin.theory.coefficients import Influence
 
 
 @dataclass(frozen=True)

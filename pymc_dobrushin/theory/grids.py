@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from pymc_dobrushin.diagnostics.theory import transport
+from pymc_dobrushin.theory import transport
 
 type LogDensity = Callable[[np.ndarray], np.ndarray]  # (laws, points) -> (laws, points)
 

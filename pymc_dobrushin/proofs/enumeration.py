@@ -6,8 +6,6 @@ from itertools import combinations
 import numpy as np
 from scipy import sparse
 
-from pymc_dobrushin.diagnostics.scan import Scan
-from pymc_dobrushin.diagnostics.theory.transport import binary_constant
 from pymc_dobrushin.graph import rows
 from pymc_dobrushin.graph.evaluate import Values, evaluate
 from pymc_dobrushin.graph.expr import Expr, combine, const, substitute, symbol, transform, where
@@ -15,6 +13,8 @@ from pymc_dobrushin.graph.families import Family
 from pymc_dobrushin.graph.functions import REDUCTIONS
 from pymc_dobrushin.graph.nodes import walk
 from pymc_dobrushin.graph.sources import Reduction, Variable
+from pymc_dobrushin.proofs.scan import Scan
+from pymc_dobrushin.theory.transport import binary_constant
 
 _MAX_TABLE = 2**21  # entries held at once
 _MAX_WORK = 2e9  # entries visited in all

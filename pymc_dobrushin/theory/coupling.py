@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from pymc_dobrushin.diagnostics.theory.coefficients import Influence
-from pymc_dobrushin.diagnostics.theory.resolvent import ROUNDING
+from pymc_dobrushin.theory.coefficients import Influence
+from pymc_dobrushin.theory.resolvent import ROUNDING
 
 
 def coupled_distances(influence: Influence, distance: np.ndarray) -> Iterator[np.ndarray]:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from pymc_dobrushin.diagnostics.constants import record
-from pymc_dobrushin.diagnostics.constants.laws import Laws
-from pymc_dobrushin.diagnostics.constants.metric import Metric
+from pymc_dobrushin.diagnostics.estimates.laws import Laws
 from pymc_dobrushin.diagnostics.reader import Reader
-from pymc_dobrushin.diagnostics.scan import Scan
 from pymc_dobrushin.errors import UnsupportedModelError
+from pymc_dobrushin.proofs import record
+from pymc_dobrushin.proofs.metric import Metric
+from pymc_dobrushin.proofs.scan import Scan
 
 MAX_PAIRS = 50_000
 _BLOCK_PAIRS = 100

@@ -6,8 +6,6 @@ from functools import cache, cached_property
 import numpy as np
 from scipy import sparse
 
-from pymc_dobrushin.diagnostics.constants.slopes import Differences, Slopes, tight
-from pymc_dobrushin.diagnostics.scan import Scan
 from pymc_dobrushin.graph import rows
 from pymc_dobrushin.graph.algebra import NotSmooth, derivative
 from pymc_dobrushin.graph.evaluate import enclose, evaluate
@@ -15,6 +13,8 @@ from pymc_dobrushin.graph.expr import Expr, call, factors_of, product, substitut
 from pymc_dobrushin.graph.families import Family
 from pymc_dobrushin.graph.functions import FUNCTIONS
 from pymc_dobrushin.graph.sources import Reduction, Variable
+from pymc_dobrushin.proofs.scan import Scan
+from pymc_dobrushin.proofs.slopes import Differences, Slopes, tight
 
 _MAX_PAIRS = 10_000_000
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_dobrushin.diagnostics.scan import Scalars, Scan
-from pymc_dobrushin.diagnostics.theory.grids import Grid
 from pymc_dobrushin.errors import ConditionalError
+from pymc_dobrushin.proofs.scan import Scalars, Scan
+from pymc_dobrushin.theory.grids import Grid
 
 type Runner = Callable[[np.ndarray, int, int], np.ndarray]  # start, seed, sweeps -> (sweeps, scalars)
 

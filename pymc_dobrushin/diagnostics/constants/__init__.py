@@ -1,1 +1,0 @@
-"""Influence coefficients and transport constants of a model, proved or estimated."""

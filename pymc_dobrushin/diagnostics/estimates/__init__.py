@@ -1,0 +1,1 @@
+"""Influence coefficients and transport constants that are searched numerically, where a pilot run goes."""

@@ -1,0 +1,1 @@
+"""Influence coefficients and transport constants that are proved over the whole space."""
