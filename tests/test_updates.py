@@ -176,6 +176,22 @@ def test_slice(monkeypatch, law, arguments, expected):
     assert_follows_cdf(draws_by("slice", law, *arguments, tune=60), expected.cdf)
 
 
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_normalising_constant_that_cancels_far_out(exact):
+    """At a scale of 1e17 the two ends of a truncation have the same CDF, and the density seems infinite."""
+    y = np.array([500.0, -3000, 7000])
+    with pm.Model() as model:
+        sigma = pm.HalfNormal("sigma", 5000, shape=(SITES // 4, 1))
+        pm.TruncatedNormal("y", 0, sigma, lower=-8000, upper=9000, observed=np.tile(y, (SITES // 4, 1)))
+
+    def log_density(s):
+        terms = stats.truncnorm.logpdf(y[:, None], -8000 / s, 9000 / s, scale=s)
+        return terms.sum(0) - (s / 5000) ** 2 / 2
+
+    draws = run(model, 1, tune=20, exact=exact)[0]["sigma"].values
+    assert_follows_cdf(draws, by_quadrature(log_density, 0, 40_000))
+
+
 def test_integers_with_two_peaks():
     def weight(k, m=np):
         return m.logaddexp(-((k - 3) ** 2) / 4, -((k - 9000) ** 2) / 50)

@@ -25,15 +25,21 @@ def log_density(a: Any, site: int, t: float) -> float:
     return floats(a[8])[0]
 
 
+@inlined
+def is_wild(height: float, top: float) -> bool:
+    """Far out, terms overflow or cancel, and leave NaN, infinity or huge noise."""
+    return not height < top + 1e9 + abs(top)
+
+
 @helper
 def is_overflow(a: Any, site: int, good: float, bad: float, top: float) -> bool:
-    """Whether a NaN lies beyond a point where the density had already vanished."""
+    """Whether a wild height lies beyond a point where the density had already vanished."""
     for _ in range(30):
         middle = 0.5 * (good + bad)
         value = log_density(a, site, middle)
         if value < top - NEGLIGIBLE:
             return True
-        good, bad = (good, middle) if value != value else (middle, bad)
+        good, bad = (good, middle) if is_wild(value, top) else (middle, bad)
     return False
 
 

@@ -19,7 +19,7 @@ from pymc_dobrushin.backend.maths import INF, exp, maximum, minimum
 from pymc_dobrushin.backend.native import floats, helper, inlined, invoke, shifted
 from pymc_dobrushin.backend.random import exponential, uniform
 from pymc_dobrushin.kernels.common import HUGE, IMPOSSIBLE, IMPROPER, UNDEFINED, UNRESOLVED
-from pymc_dobrushin.kernels.density import LOG, failed, is_overflow, log_density, over_sites, to_line
+from pymc_dobrushin.kernels.density import LOG, failed, is_overflow, is_wild, log_density, over_sites, to_line
 from pymc_dobrushin.kernels.slice import slice_step
 
 KNOTS = 4096
@@ -111,11 +111,15 @@ def _from_table(
         inward = 1e-13 * minimum(upper - lower, 1.0 + minimum(abs(lower), abs(upper)))
         lower, upper = (lower + inward, upper - inward) if inward < INF else (lower, upper)
     n, count = 0, _first_points(a, site, lower, upper, minimum(maximum(centre, lower), upper), whole)
+    top, best = -INF, start
     for _ in range(2000):
         if n + count > KNOTS:
             break
+        first, last = (x[0], x[n - 1]) if n else (-INF, INF)
         n = _add_knots(a, site, n, count, lower, upper, whole)
-        top, best = -INF, start
+        for i in range(n):
+            if not first <= x[i] <= last and is_wild(f[i], top) and is_overflow(a, site, best, x[i], top):
+                f[i] = -INF
         for i in range(n):
             if f[i] > top:
                 top, best = f[i], x[i]

@@ -6,7 +6,7 @@ from pymc_dobrushin.backend.maths import INF
 from pymc_dobrushin.backend.native import helper
 from pymc_dobrushin.backend.random import exponential, uniform
 from pymc_dobrushin.kernels.common import HUGE, IMPOSSIBLE, IMPROPER, UNDEFINED
-from pymc_dobrushin.kernels.density import LOG, failed, is_overflow, log_density, over_sites
+from pymc_dobrushin.kernels.density import LOG, failed, is_overflow, is_wild, log_density, over_sites
 
 WIDTH = 3.0
 
@@ -68,7 +68,9 @@ def slice_step(a: Any, site: int, stream: Any, lower: float, upper: float, start
         if not near < t < far or t == start:
             return 0, start
         height = _height(a, site, t, lower, upper)
-        if height != height and not is_overflow(a, site, start, t, top):
+        if is_wild(height, top) and is_overflow(a, site, start, t, top):
+            height = -INF
+        if height != height:
             return failed(UNDEFINED)
         if height > level and _is_reversible(a, site, start, t, level, left, right, lower, upper):
             # Mass that reaches where a square overflows has been cut off by nothing else.
