@@ -7,6 +7,7 @@ import pytest
 from pymc.exceptions import SamplingError
 from scipy import special, stats
 
+import pymc_dobrushin as dob
 from pymc_dobrushin import ConditionalError, SystematicGibbs, UnsupportedModelError
 from tests.harness import assert_means
 from tests.test_updates import run
@@ -173,3 +174,10 @@ def test_new_data_take_effect_after_the_step_was_built():
         pm.set_data({"y": np.full(9, 5.0)})
         trace = pm.sample(500, tune=0, chains=1, step=step, random_seed=0, progressbar=False)
     assert_means(trace.posterior["mu"].values, 4.5)
+
+
+@pytest.mark.parametrize("logit", [40.0, np.array([40.0, -40.0]), pt.constant(39.0) + 1])
+def test_a_constant_logit_rules_out_no_state(logit):
+    with pm.Model() as model:
+        pm.Potential("undo", -(logit * pm.Bernoulli("z", logit_p=logit, shape=2)).sum())
+    np.testing.assert_allclose(dob.finite.FiniteLaw(model).stationary, 0.25)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.rewriting import logprob_rewrites_db
@@ -16,7 +17,8 @@ from pytensor.tensor.elemwise import DimShuffle
 def _hide_constant_logit(fgraph: Any, node: Any) -> list[Any] | None:
     if not all(isinstance(x, Constant) for x in graph_inputs(node.inputs)):
         return None
-    return [pt.sigmoid(node.inputs[0] + pytensor.shared(0.0)).astype(node.outputs[0].dtype)]
+    fgraph.add_input(zero := pytensor.shared(np.zeros(())))
+    return [pt.sigmoid(node.inputs[0] + zero).astype(node.outputs[0].dtype)]
 
 
 def rewriter() -> Any:
