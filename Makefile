@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example test lint floors package
+.PHONY: example test lint benchmark floors package
 
 example: .venv/has-examples
 	$(BIN)/python examples/sids_smoother.py
@@ -21,6 +21,13 @@ $(BIN)/uv:
 .venv/has-%: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install -q --compile-bytecode --python $(BIN)/python -e ".[$*]"
 	touch $@
+
+# The peers get their own environment, because pm.sample prefers nutpie wherever it is installed.
+benchmark: | $(BIN)/uv
+	command -v jags || (apt-get update && apt-get install -y jags)
+	$(BIN)/uv venv -q --allow-existing --python $(BIN)/python build/peers
+	$(BIN)/uv pip install -q --compile-bytecode --python build/peers -e ".[benchmark]"
+	build/peers/bin/python -m benchmarks.compare $(or $(MODELS),--all)
 
 # The suite on the oldest versions that pyproject.toml allows.
 floors: | $(BIN)/uv

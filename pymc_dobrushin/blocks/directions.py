@@ -80,23 +80,20 @@ def whiten(hessian: Hessian, state: geometry.State, dense: Sequence[Variable]) -
 
 
 def unseen_shifts(hessian: Hessian, variables: Sequence[Variable]) -> np.ndarray:
-    """Columns that add a constant to each of some variables, and change no predictor that they share.
+    """Columns that add a constant to each of some variables, and change no predictor that joins two sites.
 
-    Crossed effects have one: rows up and columns down. Only their priors resist it, so single sites
-    take very long to travel along it.
+    Crossed effects have one, rows up and columns down, and so have skills that are seen through their
+    differences. Only priors resist it, so single sites take very long to travel along it.
     """
     levels = np.zeros((hessian.group.size, len(variables)))
     for k, variable in enumerate(variables):
         levels[hessian.group.spans[variable], k] = 1
-    effects = [matrix @ levels for _, _, matrix, _ in hessian.bends]
-    shared = [effect for effect in effects if (np.count_nonzero(effect, axis=1) > 1).any()]
+    shared = [m for _, _, m, _ in hessian.bends if ((m != 0) @ levels.sum(axis=1) > 1).any()]
     if not shared:
         return levels[:, :0]
-    stacked = np.concatenate(shared)
-    used = stacked.any(axis=0)
-    return levels[:, used] @ linalg.null_space(
-        linalg.qr(stacked[:, used], mode="r")[0][: used.sum()], rcond=1e-12
-    )
+    used = np.any([(abs(matrix) @ levels).any(axis=0) for matrix in shared], axis=0)
+    effects = np.concatenate([matrix @ levels[:, used] for matrix in shared])
+    return levels[:, used] @ linalg.null_space(linalg.qr(effects, mode="r")[0][: used.sum()], rcond=1e-12)
 
 
 def shift_update(graph: FactorGraph, group: Group, direction: np.ndarray, exact: bool) -> Update:
@@ -126,5 +123,5 @@ def shift_update(graph: FactorGraph, group: Group, direction: np.ndarray, exact:
         stages=(*update.stages, *moves, assign(distance, ZERO)),
         maintains=frozenset(),
         label=lambda _: "the level of " + " and ".join(variable.name for variable in moving),
-        note="raises one effect and lowers another, which the data cannot tell apart",
+        note="moves the level of these effects, which their differences do not pin down",
     )

@@ -134,9 +134,13 @@ def _choose(hessian: Hessian, states: Sequence[geometry.State], is_forced: bool)
         budget = 1e9 if is_forced else max(30_000, work * min(2 * sweeps, 30))
         with suppress(DoesNotFit):
             return Choice(hessian, why, joint=joint_draw(hessian, budget))
-    dense = dense if is_forced else _worth_whitening(hessian, state, dense)
+    # Unless they are slow, sites with scales of their own gain nothing from fixed directions.
+    is_futile = hessian.is_gaussian and weights is None and sweeps <= SLOW
+    dense = dense if is_forced else [] if is_futile else _worth_whitening(hessian, state, dense)
     others = [variable for variable in group.variables if variable not in dense]
-    shifts = list(directions.unseen_shifts(hessian, others).T) if sweeps > SLOW and len(others) > 1 else []
+    precision = hessian.precision(Values(state))
+    candidates = directions.unseen_shifts(hessian, others).T if sweeps > SLOW and others else ()
+    shifts = [d for d in candidates if d**2 @ precision.diagonal() > SLOW * d @ (precision @ d)]
     if not dense:
         note = "single sites mix well" if sweeps <= SLOW else f"{why}, but no block is cheap enough"
         return Choice(hessian, "" if shifts else note, shifts=shifts)

@@ -10,7 +10,7 @@ import networkx as nx
 import numpy as np
 from pymc.exceptions import SamplingError
 
-from pymc_dobrushin.blocks import counts, directions, indicators, linear, pilot
+from pymc_dobrushin.blocks import counts, directions, indicators, labels, linear, pilot
 from pymc_dobrushin.blocks.forest import forest_draw
 from pymc_dobrushin.blocks.gaussian import joint_draw
 from pymc_dobrushin.blocks.geometry import State
@@ -19,6 +19,7 @@ from pymc_dobrushin.graph.affine import Group, NotLinear
 from pymc_dobrushin.graph.algebra import NotSmooth
 from pymc_dobrushin.graph.compress import compress
 from pymc_dobrushin.graph.factor_graph import FactorGraph
+from pymc_dobrushin.graph.families import Family
 from pymc_dobrushin.graph.hessian import Hessian
 from pymc_dobrushin.graph.layout import Layout
 from pymc_dobrushin.graph.model import LoweredModel
@@ -54,6 +55,8 @@ class Scan:
         The model's factor graph in the sampler's coordinates.
     whitenings
         The changes of variable that lead to it.
+    labels
+        Variables of `graph` that the model lacks. They must be drawn first, since points do not hold them.
     summed
         Latent counts that the other updates sum out. They must be drawn last.
     """
@@ -64,6 +67,7 @@ class Scan:
         self._free = [v for v in self._variables if v.size and not settings.listed_elements(v)]
         self.graph = self._marginal = compress(lowered.graph)
         self.whitenings: list[Whitening] = []
+        self.labels: list[Variable] = []
         self.summed: list[Variable] = []
         # Changing variables changes the graph, so updates are kept as functions of it.
         self._blocks: list[tuple[Sequence[Variable], Builder]] = []
@@ -100,16 +104,23 @@ class Scan:
             raise DoesNotFit("its sites are tied to others")
         build(graph)
         # With no neighbours each tree is drawn afresh, which has a certified bound of its own.
-        if (
-            neighbours
-            and not any(v.simplex for v in neighbours)
-            and has_bound_by_single_sites(graph, variables)
-        ):
+        if neighbours and has_bound_by_single_sites(graph, variables):
             self._notes |= dict.fromkeys(variables, linear.CERTIFIED)
         else:
             self._claim(variables, build)
 
+    def _label(self, family: Family) -> None:
+        graph = labels.labelled(self.graph, family)
+        served = [v for v in self._free if v in family.expr.upstream and not v.discrete]
+        if served and not has_bound_by_single_sites(self.graph, served):
+            self.graph = self._marginal = graph
+            self.labels.append(graph.variables[-1])
+            self._notes[graph.variables[-1]] = labels.NOTE
+
     def _choose_blocks(self) -> None:
+        for family in self.graph.families:
+            with suppress(DoesNotFit):
+                self._label(family)
         for variable in [v for v in self._free if v.discrete and np.isinf(v.facts.hi)]:
             with suppress(DoesNotFit):
                 self._sum_out(variable)
@@ -161,14 +172,11 @@ class Scan:
 
     @cached_property
     def _start(self) -> State:
-        lowered = self._lowered
-        try:
-            return feasible_state(
-                lowered.graph, lowered.start, lowered.graph.variables, np.random.default_rng(0)
-            )
-        except SamplingError:
-            # The user's `initvals` may yet give one.
-            return lowered.start
+        graph, state = self._lowered.graph, self._lowered.start
+        # Where the search fails, the user's `initvals` may yet give a start.
+        with suppress(SamplingError):
+            state = feasible_state(graph, state, graph.variables, np.random.default_rng(0))
+        return {**state, **{label: np.zeros(label.size) for label in self.labels}}
 
     def _choose_linear(self, groups: Sequence[Hessian], is_forced: bool) -> None:
         @cache
@@ -221,6 +229,8 @@ class Scan:
         PyMC starts every effect at its mean, where its scale's conditional is improper, so effects must
         move first. Discrete variables come late so that their `initval` informs the others.
         """
+        if variable in self.labels:
+            return -1, variable.serial
         if variable.discrete:
             return 2 + (variable in self.summed), variable.serial
         return int(np.isfinite([variable.facts.lo, variable.facts.hi]).any()), -variable.serial
@@ -234,7 +244,11 @@ class Scan:
     def updates(self) -> list[Update]:
         graph = self._marginal
         claimed = [variable for variables, _ in self._blocks for variable in variables]
-        rest = [v for v in self._variables if v in graph.variables and v not in claimed + self.summed]
+        rest = [
+            v
+            for v in self.labels + self._variables
+            if v in graph.variables and v not in claimed + self.summed
+        ]
         unlocked = unlock(graph, rest, self._settings.exact)
         found = list(unlocked.updates)
         for variable in rest:

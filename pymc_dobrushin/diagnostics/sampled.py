@@ -115,7 +115,7 @@ class Sampled:
                 return False
             if not np.array_equal(self.elements(v.name, v.shape), np.arange(v.size).reshape(v.shape)):
                 return False
-        return True
+        return not self._known.plan.labels
 
     def _states(self, draws: Any) -> np.ndarray:
         plan, chosen = self._known.plan, self.posterior.isel(draw=draws).transpose(*SAMPLE_DIMS, ...)

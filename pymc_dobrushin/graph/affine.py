@@ -12,20 +12,21 @@ from pymc_dobrushin.graph.expr import (
     ONE,
     ZERO,
     Expr,
+    call,
     combine,
     factors_of,
     product,
+    read,
     terms_of,
     total,
     transform,
 )
 from pymc_dobrushin.graph.sources import Reduction, Variable
-
-MAX_UNROLLED = 8
+from pymc_dobrushin.graph.tensors import MAX_UNROLLED
 
 
 class NotLinear(Exception):
-    """The group is read in a way that no matrix describes: by a latent index, a long fold or PyTensor."""
+    """No matrix describes how the group is read: by a wide latent index, a long fold or PyTensor."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ class Group:
     def _affine(self, expr: Expr, size: int) -> Affine | None:
         if expr.op == "read" and expr.args[0].is_const:
             return self._read(expr, size)
+        if expr.op == "read" and expr.args[0].op == "lookup":
+            return self._by_label(expr, size)
         if expr.op == "mul":
             moving = [pair for pair in factors_of(expr) if self.touches(pair[0])]
             if len(moving) > 1 or moving[0][1] != 1 or (inner := self.affine(moving[0][0], size)) is None:
@@ -87,6 +90,19 @@ class Group:
                 scaled = scale_rows(rows.column(c, size), matrix)
                 matrices[m] = matrices[m] + scaled if m in matrices else scaled
         return Affine(matrices, total(rest))
+
+    def _by_label(self, expr: Expr, size: int) -> Affine | None:
+        """A read such as `slope[z]`, as a sum over the few values of z."""
+        (table, span), (base, label) = expr.args[0].data, expr.args[0].args
+        if (
+            span > MAX_UNROLLED
+            or not base.is_const
+            or self.touches(label)
+            or not 0 <= label.lo <= label.hi < span
+        ):
+            return None
+        cases = (call("eq", label, k) * read(expr.data, table.data[base.data + k]) for k in range(span))
+        return self.affine(total(cases), size)
 
     def _read(self, expr: Expr, size: int) -> Affine | None:
         source, elements = expr.data, rows.column(expr.args[0], size)

@@ -95,6 +95,13 @@ def factors_of(expr: Expr) -> list[tuple[Expr, float]]:
     return list(zip(expr.args, expr.data, strict=True)) if expr.op == "mul" else [(expr, 1.0)]
 
 
+def summands(expr: Expr) -> list[Expr]:
+    """The expressions whose exponentials add up to that of this one."""
+    if expr.op == "softplus":
+        return [ZERO, *summands(expr.args[0])]
+    return [part for arg in expr.args for part in summands(arg)] if expr.op == "logaddexp" else [expr]
+
+
 def coefficient_of(expr: Expr) -> tuple[Expr, Expr]:
     """A constant and an expression whose product this is."""
     offset, terms = terms_of(expr)
@@ -157,6 +164,19 @@ def _scaled(coefficient: Expr, expr: Expr) -> Expr:
     return _linear(offset, [(_times(coefficient, c), e) for c, e in terms])
 
 
+def _are_exclusive(tests: Sequence[Expr]) -> bool:
+    """Whether two of the tests give one expression different values."""
+    values: dict[Expr, Expr] = {}
+    for test in tests:
+        is_equality = test.op == "eq" and test.args[1].is_const and not test.args[1].shape
+        subject, value = (
+            test.args if is_equality else (test.args[0], ZERO) if test.op == "not" else (test, ONE)
+        )
+        if not values.setdefault(subject, value).equals(value.lo):
+            return True
+    return False
+
+
 def product(powers: Iterable[tuple[Expr, float]]) -> Expr:
     coefficient = ONE
     merged: dict[Expr, float] = {}
@@ -181,6 +201,8 @@ def product(powers: Iterable[tuple[Expr, float]]) -> Expr:
             factors.append((base, 1.0 if base.is_boolean and exponent > 0 else float(exponent)))
     if not factors or coefficient.equals(0):
         return coefficient
+    if _are_exclusive([base for base, power in factors if power == 1 and base.is_boolean]):
+        return ZERO
     if len(factors) == 1 and factors[0][1] == 1:
         return _scaled(coefficient, factors[0][0])
     bases, exponents = zip(*sorted(factors, key=lambda pair: pair[0].key), strict=True)

@@ -64,7 +64,8 @@ class Hessian:
     def _through_predictors(part: Predictors, expr: Expr) -> Iterator[tuple[Expr, sparse.csr_array]]:
         for name, form in part.forms.items():
             if not (slope := derivative(expr, name.data[0])).equals(0):
-                yield from ((slope * multiplier, matrix) for multiplier, matrix in form.matrices.items())
+                scaled = ((slope * multiplier, matrix) for multiplier, matrix in form.matrices.items())
+                yield from (pair for pair in scaled if not pair[0].equals(0))
 
     @cached_property
     def is_diagonal(self) -> bool:

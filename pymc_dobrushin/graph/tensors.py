@@ -35,6 +35,8 @@ from pymc_dobrushin.graph.functions import REDUCTIONS
 from pymc_dobrushin.graph.nodes import reduced_facts, walk
 from pymc_dobrushin.graph.sources import Reduction
 
+MAX_UNROLLED = 8
+
 _reductions: WeakValueDictionary[tuple[Any, ...], Reduction] = WeakValueDictionary()
 
 
@@ -169,12 +171,6 @@ def _varies_along(expr: Expr, ndim: int, axes: Sequence[int]) -> bool:
     return any(shape[axis] > 1 for axis in axes)
 
 
-def _is_stacked(expr: Expr, ndim: int, axes: Sequence[int], length: int) -> bool:
-    """Whether a few different formulas lie along the axes, as a mixture's list of components does."""
-    masks = (node.args[0] for node in walk([expr]) if node.op == "where" and node.args[0].is_const)
-    return length <= 8 and any(_varies_along(mask, ndim, axes) for mask in masks)
-
-
 def _reduce_dense(kind: str, weights: Expr, term: Expr, shape: tuple[int, ...], axes: Sequence[int]) -> Expr:
     """Reduce `weights * term`, keeping the reduced axes and never expanding along the others."""
     own = np.broadcast_shapes(
@@ -206,7 +202,8 @@ def reduce(kind: str, tensor: Tensor, axes: Sequence[int] | None, keepdims: bool
         expr = const(REDUCTIONS[kind][1])
     elif not axes or (kind in ("max", "min") and not _varies_along(tensor.expr, ndim, axes)):
         expr = tensor.expr
-    elif kind == "logaddexp" and len(axes) == 1 and _is_stacked(tensor.expr, ndim, axes, length):
+    elif kind == "logaddexp" and len(axes) == 1 and length <= MAX_UNROLLED:
+        # Written out, the rows of a mixture or a softmax make one vector loop.
         expr = IMPOSSIBLE
         for k in range(length):
             expr = call(kind, expr, rearrange(tensor, partial(np.take, indices=[k], axis=axes[0])).expr)
