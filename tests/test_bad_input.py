@@ -13,6 +13,10 @@ from tests.harness import assert_means
 from tests.test_updates import run
 
 IMPROPER = {
+    "separated both ways": lambda: pm.Bernoulli(
+        "y", logit_p=pm.Flat("x") * [-1.7, 0.3, 2.1], observed=[0, 1, 1]
+    ),
+    "convex": lambda: pm.Potential("p", pt.maximum(x := pm.Normal("x"), 0) ** 2 + pt.cos(x)),
     "flat": lambda: pm.Flat("x"),
     "half flat": lambda: pm.HalfFlat("x"),
     "rising": lambda: pm.Potential("p", pm.Flat("x") ** 2),

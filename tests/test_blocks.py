@@ -11,7 +11,7 @@ from pymc_dobrushin.graph.compress import compress
 from pymc_dobrushin.graph.layout import Layout
 from pymc_dobrushin.graph.model import LoweredModel
 from tests.harness import assert_follows_cdf, assert_joint_law, assert_means, enumerate_law
-from tests.small_models import run
+from tests.small_models import DRIVERS, run
 from validation.moments import effective_size
 
 FOREST = "forward filtering, backward sampling"
@@ -179,6 +179,40 @@ def test_counts_are_summed_out_of_their_rate():
     assert_follows_cdf(rate, law.cdf)
     missed = (posterior["n"].values - y).mean(2)
     assert_means(np.stack([missed, missed * rate], 2), [0.95 * law.mean(), 0.95 * law.moment(2)])
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_a_mixture_likelihood_gets_labels(driver):
+    y = np.random.default_rng(4).standard_t(3, 200).round(2)
+    with pm.Model() as model:
+        components = [pm.Normal.dist(), pm.Laplace.dist(0, pm.Gamma("b", 20, 10))]
+        pm.Mixture("y", [w := pm.Beta("w", 2, 2), 1 - w], components, observed=y)
+        step = dob.SystematicGibbs(order=["w"])
+    assert list(step.plan.index) == ["b", "w", "component of y"]
+    assert step.plan.loc["w", "update"] == "beta"
+    idata = run(driver, model, 10_000, step=step)
+    assert set(idata.posterior) == {"b", "w"}
+    b, w = (
+        axis.reshape(-1, 1) for axis in np.meshgrid(np.linspace(0.5, 4.5, 150), np.arange(0.5, 150) / 150)
+    )
+    likelihood = np.log(w * stats.norm.pdf(y) + (1 - w) * stats.laplace.pdf(y, 0, b)).sum(1)
+    prior = stats.gamma.logpdf(b, 20, scale=0.1) + stats.beta.logpdf(w, 2, 2)
+    assert_moments(side_by_side(idata.posterior, "b", "w"), np.hstack([b, w]), likelihood + prior[:, 0])
+    assert len(dob.summary(idata, model=model)) == 2
+
+
+def test_skills_seen_through_their_differences_keep_moving():
+    rng = np.random.default_rng(5)
+    first = rng.integers(40, size=1500)
+    second = (first + rng.integers(1, 40, 1500)) % 40
+    with pm.Model() as model:
+        skill = pm.Normal("skill", 1, 2, shape=40)
+        pm.Bernoulli(
+            "won", logit_p=skill[first] - skill[second], observed=first < second + rng.normal(0, 30, 1500)
+        )
+    level = sampled(model, 1000)[0]["skill"].values.mean(2)
+    assert_follows_cdf(level, stats.norm(1, 2 / 40**0.5).cdf)
+    assert effective_size(level, "bulk") > 1500
 
 
 def test_an_indicator_is_not_held_by_its_coefficient():

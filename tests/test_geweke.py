@@ -23,6 +23,22 @@ def mixture():
     pm.Normal("y", mu[EACH, z], tau=pm.Gamma("tau", 2, 1, shape=(R, 1)), observed=data(4))
 
 
+def summed_mixture():
+    w, mu = pm.Dirichlet("w", [1, 2, 2], shape=(R, 1, 3)), pm.Normal("mu", [-1, 0, 2], shape=(R, 1, 3))
+    pm.NormalMixture("y", w, mu, 1, observed=data(24))
+
+
+def zero_inflated():
+    rate = pt.exp(pm.Normal("slope", shape=(R, 1)) * np.linspace(-2, 2, 20))
+    pm.ZeroInflatedPoisson("y", pm.Beta("psi", 2, 3, shape=(R, 1)), rate, observed=data(20, int))
+
+
+def mixture_of_regressions():
+    a, b = pm.Normal("a", 0, 5, shape=(R, 2)), pm.Normal("b", 0, 1, shape=(R, 2))
+    z = pm.Bernoulli("z", 0.4, shape=(R, 5))
+    pm.Normal("y", a[EACH, z] + b[EACH, z] * (X + 5), observed=data(5))
+
+
 def change_point():
     last, rates = pm.DiscreteUniform("last", 0, 5, shape=(R, 1)), pm.Gamma("rates", 2, 0.5, shape=(R, 2))
     pm.Poisson("y", pt.where(np.arange(6) <= last, rates[:, :1], rates[:, 1:]), observed=data(6, int))
@@ -78,6 +94,9 @@ def latent_multinomial():
 
 MODELS = {
     mixture: {"dirichlet", "normal", "enumeration", "gamma"},
+    summed_mixture: {"dirichlet", "normal", "enumeration"},
+    zero_inflated: {"beta", "adaptive rejection", "enumeration"},
+    mixture_of_regressions: {"joint normal", "enumeration"},
     change_point: {"enumeration", "gamma"},
     repeated_counts: {"gamma", "adaptive rejection", "beta"},
     thinned_counts: {"gamma", "adaptive rejection"},

@@ -192,6 +192,17 @@ def test_a_normalising_constant_that_cancels_far_out(exact):
     assert_follows_cdf(draws, by_quadrature(log_density, 0, 40_000))
 
 
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize(("prior", "law"), [(pm.Cauchy, stats.cauchy), (pm.LogNormal, stats.lognorm(1))])
+def test_separated_logistic_data_under_a_heavy_tail(prior, law, exact):
+    x, sites = np.array([-1.7, -0.3, 0.4, 2.1]), SITES // 4
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=prior("b", 0, 1, shape=(sites, 1)) * x, observed=np.tile(x > 0, (sites, 1)))
+    draws = run(model, 1, tune=100, exact=exact)[0]["b"].values
+    cdf = by_quadrature(lambda u: special.log_expit(law.ppf(u)[:, None] * abs(x)).sum(1), 0, 1)
+    assert_follows_cdf(law.cdf(draws), cdf)
+
+
 def test_integers_with_two_peaks():
     def weight(k, m=np):
         return m.logaddexp(-((k - 3) ** 2) / 4, -((k - 9000) ** 2) / 50)
@@ -239,9 +250,9 @@ def test_huge_logits_cancel(logit):
         (lambda x, m: 40 * x - 30 * m.exp(x), -2, 2),
         (lambda x, m: 6 * x - 4 * m.exp(x), -6, 3),
         (lambda x, m: 9 * x - 60 * m.logaddexp(0, x) - 5 * m.logaddexp(0, -2 * x), -6, 2),
+        (lambda x, m: 20 * x - 70 * m.logaddexp(m.logaddexp(0, 1 - x), 2 * x), -3, 3),
     ],
 )
 def test_envelopes_from_a_point_near_the_mode(tilt, lower, upper):
-    softplus = type("Functions", (), {"exp": pt.exp, "logaddexp": lambda _, x: pt.softplus(x)})
-    draws = draws_by(ARS, pm.Normal, 0, 2, potential=lambda x: tilt(x, softplus), tune=3)
+    draws = draws_by(ARS, pm.Normal, 0, 2, potential=lambda x: tilt(x, pt), tune=3)
     assert_follows_cdf(draws, by_quadrature(lambda x: tilt(x, np) - x**2 / 8, lower, upper))

@@ -19,7 +19,8 @@ from pymc_dobrushin.graph.expr import (
 )
 from pymc_dobrushin.graph.factor_graph import FactorGraph
 from pymc_dobrushin.graph.families import Family
-from pymc_dobrushin.graph.sources import Reduction
+from pymc_dobrushin.graph.nodes import Source, walk
+from pymc_dobrushin.graph.sources import Reduction, Variable
 from pymc_dobrushin.graph.tensors import Tensor
 
 MAX_DENSE, MAX_FLOPS = 40_000_000, 2e10
@@ -30,16 +31,36 @@ def _distinct(exprs: list[Expr], size: int) -> tuple[np.ndarray, np.ndarray]:
     return rows.group_rows([column.data for column in columns], size)
 
 
-def _one_signed(family: Family) -> list[Family]:
-    """As softplus(u) = softplus(-u) + u, both outcomes of a logistic likelihood can share one term."""
+def _is_polynomial(expr: Expr) -> bool:
+    terms = [source.term for source in expr.upstream if isinstance(source, Reduction)]
+    return all(
+        node.op in ("const", "read", "add") or (node.op == "mul" and min(node.data) >= 1)
+        for node in walk([expr, *terms])
+    )
+
+
+def _with_gaussian_tails(graph: FactorGraph) -> set[Source]:
+    terms = (coefficient_of(family.expr) for family in graph.families if not family.is_constraint)
+    squares = (
+        base for weight, term in terms if weight.hi < 0 for base, power in factors_of(term) if power == 2
+    )
+    return set().union(*(base.upstream for base in squares if _is_polynomial(base)))
+
+
+def _one_signed(family: Family, tame: set[Source]) -> list[Family]:
+    """As softplus(u) = softplus(-u) + u, both outcomes of a logistic likelihood can share one term.
+
+    The two parts cancel where u is huge, so u must be a polynomial in variables that never get there.
+    """
     weight, term = coefficient_of(family.expr)
     if term.op != "softplus":
         return [family]
     (argument,) = term.args
-    leading = terms_of(argument)[1][0][0]
-    if leading.lo >= 0 or not all(
-        t.facts.atomless or isinstance(t.data, Reduction) for _, t in terms_of(argument)[1]
-    ):
+    leading, variables = (
+        terms_of(argument)[1][0][0],
+        {s for s in argument.upstream if isinstance(s, Variable)},
+    )
+    if leading.lo >= 0 or any(v.discrete or v not in tame for v in variables) or not _is_polynomial(argument):
         return [family]
     is_flipped = leading.data < 0
     expr = weight * (call("softplus", argument * np.where(is_flipped, -1, 1)) + argument * is_flipped)
@@ -157,5 +178,6 @@ def _shortened(family: Family) -> Iterator[Family]:
 def compress(graph: FactorGraph) -> FactorGraph:
     """The same density, in as few rows as exact algebra allows."""
     kept = [f for f in graph.families if f.is_constraint or f.origin in graph.fallbacks]
-    terms = families.merge(part for f in graph.families if f not in kept for part in _one_signed(f))
+    tame = _with_gaussian_tails(graph)
+    terms = families.merge(part for f in graph.families if f not in kept for part in _one_signed(f, tame))
     return replace(graph, families=(*kept, *(short for family in terms for short in _shortened(family))))

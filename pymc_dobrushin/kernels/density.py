@@ -31,6 +31,12 @@ def is_wild(height: float, top: float) -> bool:
     return not height < top + 1e9 + abs(top)
 
 
+@inlined
+def is_endless(a: Any, t: float) -> bool:
+    """Mass that reaches where a square overflows has been cut off by nothing else."""
+    return abs(t) > 1e150 or (a[10] == LOG and t > 345.0)
+
+
 @helper
 def is_overflow(a: Any, site: int, good: float, bad: float, top: float) -> bool:
     """Whether a wild height lies beyond a point where the density had already vanished."""

@@ -19,11 +19,21 @@ from pymc_dobrushin.backend.maths import INF, exp, maximum, minimum
 from pymc_dobrushin.backend.native import floats, helper, inlined, invoke, shifted
 from pymc_dobrushin.backend.random import exponential, uniform
 from pymc_dobrushin.kernels.common import HUGE, IMPOSSIBLE, IMPROPER, UNDEFINED, UNRESOLVED
-from pymc_dobrushin.kernels.density import LOG, failed, is_overflow, is_wild, log_density, over_sites, to_line
+from pymc_dobrushin.kernels.density import (
+    LOG,
+    failed,
+    is_endless,
+    is_overflow,
+    is_wild,
+    log_density,
+    over_sites,
+    to_line,
+)
 from pymc_dobrushin.kernels.slice import slice_step
 
 KNOTS = 4096
 _MARGIN = 0.15
+_LOST_MASS = 1e-14
 
 
 @helper
@@ -101,6 +111,11 @@ def _is_covered(a: Any, site: int, n: int, t: float, top: float, whole: bool) ->
     return not log_density(a, site, t) > maximum(ceiling, top - 30.0) + 1e-9 * (1.0 + abs(top))
 
 
+@inlined
+def _has_vanished(x: Any, f: Any, end: int, inner: int, top: float, mass: float) -> bool:
+    return f[end] <= f[inner] and abs(x[end] - x[inner]) * exp(f[end] - top) <= _LOST_MASS * mass
+
+
 @helper
 def _from_table(
     a: Any, site: int, stream: Any, lower: float, upper: float, centre: float, start: float, whole: bool
@@ -111,15 +126,20 @@ def _from_table(
         inward = 1e-13 * minimum(upper - lower, 1.0 + minimum(abs(lower), abs(upper)))
         lower, upper = (lower + inward, upper - inward) if inward < INF else (lower, upper)
     n, count = 0, _first_points(a, site, lower, upper, minimum(maximum(centre, lower), upper), whole)
-    top, best = -INF, start
+    top, best, floor = -INF, start, 0.0
     for _ in range(2000):
         if n + count > KNOTS:
             break
         first, last = (x[0], x[n - 1]) if n else (-INF, INF)
         n = _add_knots(a, site, n, count, lower, upper, whole)
-        for i in range(n):
-            if not first <= x[i] <= last and is_wild(f[i], top) and is_overflow(a, site, best, x[i], top):
-                f[i] = -INF
+        # Beyond where a tail has vanished, terms may cancel and leave noise that looks like mass.
+        for way in (1, -1):
+            is_beyond = False
+            for i in range(1, n) if way > 0 else range(n - 2, -1, -1):
+                if x[i] > last if way > 0 else x[i] < first:
+                    is_noise = is_wild(f[i], top) and is_overflow(a, site, best, x[i], top)
+                    f[i] = -INF if is_beyond or is_noise else f[i]
+                    is_beyond |= _has_vanished(x, f, i, i - way, top, floor)
         for i in range(n):
             if f[i] > top:
                 top, best = f[i], x[i]
@@ -128,7 +148,7 @@ def _from_table(
         for i in range(n):
             if f[i] != f[i]:
                 if not is_overflow(a, site, best, x[i], top):
-                    return failed(IMPROPER if a[10] == LOG and x[i] > 300.0 else UNDEFINED)
+                    return failed(IMPROPER if is_endless(a, x[i]) else UNDEFINED)
                 f[i] = -INF
         floor, total = 0.0, 0.0
         for i in range(n):
@@ -139,13 +159,13 @@ def _from_table(
         count = 0
         for end, inner, bound in ((0, min(1, n - 1), lower), (n - 1, max(n - 2, 0), upper)):
             span = x[end] - x[inner]
-            if x[end] != bound and (f[end] > f[inner] or abs(span) * exp(f[end] - top) > 1e-17 * floor):
+            if x[end] != bound and not _has_vanished(x, f, end, inner, top, floor):
                 if abs(x[end]) > (2.0**52 if whole else 1e-10 * HUGE):
                     if f[end] + math.log(abs(x[end])) > top - 10.0:
                         return failed(IMPROPER)
                     continue
                 for k in range(1, 4):
-                    points[count] = x[end] + span * 3.0**k
+                    points[count] = x[end] + minimum(span * 3.0**k, 5.0 * k if a[10] == LOG else INF)
                     count += 1
         for i in range(n - 1):
             middle = 0.5 * (x[i] + x[i + 1])

@@ -6,7 +6,14 @@ from pymc_dobrushin.backend.maths import INF
 from pymc_dobrushin.backend.native import helper
 from pymc_dobrushin.backend.random import exponential, uniform
 from pymc_dobrushin.kernels.common import HUGE, IMPOSSIBLE, IMPROPER, UNDEFINED
-from pymc_dobrushin.kernels.density import LOG, failed, is_overflow, is_wild, log_density, over_sites
+from pymc_dobrushin.kernels.density import (
+    failed,
+    is_endless,
+    is_overflow,
+    is_wild,
+    log_density,
+    over_sites,
+)
 
 WIDTH = 3.0
 
@@ -73,9 +80,7 @@ def slice_step(a: Any, site: int, stream: Any, lower: float, upper: float, start
         if height != height:
             return failed(UNDEFINED)
         if height > level and _is_reversible(a, site, start, t, level, left, right, lower, upper):
-            # Mass that reaches where a square overflows has been cut off by nothing else.
-            is_endless = abs(t) > 1e153 or (a[10] == LOG and t > 352.0)
-            return failed(IMPROPER) if height == INF or is_endless else (0, t)
+            return failed(IMPROPER) if height == INF or is_endless(a, t) else (0, t)
         near, far = (t, far) if t < start else (near, t)
 
 
