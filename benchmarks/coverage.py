@@ -55,8 +55,7 @@ def _user_values(analysis, names, states):
     """The named variables' values, from states (chains, draws, scalars) of the sampler."""
     places, found = analysis.layout.places, {}
     for whitening in analysis.plan.whitenings:
-        values = whitening.shift + states[..., places[whitening.sites]] @ whitening.matrix.T
-        found |= {v.name: values[..., whitening.span(v)] for v in whitening.originals}
+        found |= {v.name: x for v, x in whitening.decode(states[..., places[whitening.sites]]).items()}
     return np.concatenate(
         [found[n] if n in found else states[..., places[analysis.plan.graph[n]]] for n in names], -1
     )

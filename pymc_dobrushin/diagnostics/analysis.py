@@ -193,10 +193,8 @@ class Analysis:
         low = np.where(layout.finite, layout.lower, states.min(axis=0))
         box = layout.box(low, np.where(layout.finite, layout.upper, states.max(axis=0)))
         for whitening in self.plan.whitenings:
-            values = whitening.shift + states[:, layout.places[whitening.sites]] @ whitening.matrix.T
-            for variable in whitening.originals:
-                mine = values[:, whitening.span(variable)]
-                box[variable] = mine.min(axis=0), mine.max(axis=0)
+            for variable, values in whitening.decode(states[:, layout.places[whitening.sites]]).items():
+                box[variable] = values.min(axis=0), values.max(axis=0)
         return box
 
 

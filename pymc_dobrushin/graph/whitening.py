@@ -101,6 +101,11 @@ class Whitening:
     def encode(self, flat: np.ndarray) -> np.ndarray:
         return self._solve(flat - self.shift)
 
+    def decode(self, sites: np.ndarray) -> dict[Variable, np.ndarray]:
+        """Each original's values, for states of the sites along the last axis."""
+        flat = self.shift + (sites.reshape(-1, self.sites.size) @ self.matrix.T).reshape(sites.shape)
+        return {variable: flat[..., self.span(variable)] for variable in self.originals}
+
     @cached_property
     def _solve(self) -> Callable[[np.ndarray], np.ndarray]:
         return splu(sparse.csc_array(self.matrix)).solve
