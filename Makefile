@@ -27,7 +27,7 @@ benchmark: | $(BIN)/uv
 	command -v jags || (apt-get update && apt-get install -y jags)
 	$(BIN)/uv venv -q --allow-existing --python $(BIN)/python build/peers
 	$(BIN)/uv pip install -q --compile-bytecode --python build/peers -e ".[benchmark]"
-	build/peers/bin/python -m benchmarks.compare $(or $(MODELS),--all)
+	build/peers/bin/python -m benchmarks.compare $(MODELS)
 
 # The suite on the oldest versions that pyproject.toml allows.
 floors: | $(BIN)/uv

@@ -22,8 +22,10 @@ from benchmarks.samplers.jags import run_jags
 from benchmarks.samplers.nuts import run_nutpie
 from benchmarks.samplers.pymc_steps import run_pymc
 from benchmarks.scoring import NO_FORM, Score, disagreement, score
+from benchmarks.varied import VARIED
 
-CASES = WORKLOADS | HELD_OUT
+SETS = {"workloads": WORKLOADS, "varied": VARIED, "held-out": HELD_OUT}
+CASES = WORKLOADS | VARIED | HELD_OUT
 PEERS = {
     "pymc": run_pymc,
     "jags": run_jags,
@@ -87,9 +89,7 @@ class Comparison:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", metavar="model", help=f"from {', '.join(CASES)}")
-    parser.add_argument("--held-out", action="store_true", help="run the held-out models, not the workloads")
-    parser.add_argument("--all", action="store_true", help="run the workloads and the held-out models")
+    parser.add_argument("models", nargs="*", choices=[*SETS, *CASES], help="models or sets; default: all")
     parser.add_argument(
         "--contestants",
         nargs="+",
@@ -101,11 +101,9 @@ def main() -> None:
     )
     parser.add_argument("--cap", type=float, default=120, help="seconds allowed for set-up and warm-up")
     options = parser.parse_args()
-    if unknown := set(options.models) - set(CASES):
-        parser.error(f"unknown models {sorted(unknown)}; choose from {', '.join(CASES)}")
     if options.seconds <= 0:
         parser.error("--seconds must be positive")
-    names = options.models or (CASES if options.all else HELD_OUT if options.held_out else WORKLOADS)
+    names = [name for given in options.models or SETS for name in SETS.get(given, [given])]
 
     comparison = Comparison(options.contestants, options.seconds, options.cap)
     print(", ".join(f"{each} {version(each)}" for each in ("pymc", "nutpie", "thrml", "dwave-samplers")))

@@ -11,7 +11,7 @@ import pymc as pm
 from pymc.step_methods.compound import BlockedStep
 
 import pymc_dobrushin
-from benchmarks import held_out, workloads
+from benchmarks import varied, workloads
 from benchmarks.case import most_draws, recorded
 from benchmarks.compare import CASES
 from benchmarks.harness import Failed, fill, isolated, peak_megabytes, print_table, verdict
@@ -48,7 +48,7 @@ def gaussian_field(side: int = 317, seed: int = 21) -> Workload:
 
 LARGE = {
     "gaussian_field": (gaussian_field, 30),
-    "crossed_100k": (partial(held_out.crossed, 100_000), 30),
+    "crossed_100k": (partial(varied.crossed, 100_000), 30),
     "ising_million": (partial(workloads.ising, 1000), 20),
     "mixture_million": (partial(workloads.mixture, 1_000_000), 20),
 }

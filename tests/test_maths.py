@@ -6,6 +6,8 @@ import pytest
 from scipy import special, stats
 
 from pymc_dobrushin.backend import maths, random
+from pymc_dobrushin.backend.program import CLOCK, Machine, buffer, library
+from pymc_dobrushin.kernels.finite import TILE
 from tests.harness import assert_follows_cdf, assert_means
 
 RNG = np.random.default_rng(0)
@@ -32,10 +34,30 @@ def test_to_rounding(function, expected, x):
         np.testing.assert_allclose(applied(function, x), expected(x), rtol=1e-15)
 
 
-def test_the_rough_exponential_leaves_room_in_its_stated_error():
-    """A draw compares two rough sums, so each may use half of it."""
-    x = np.r_[np.linspace(-600, 600, 200_001), np.linspace(-1, 1, 20_001)]
-    np.testing.assert_allclose(applied(maths.rough_exp, x), np.exp(x), rtol=maths.ROUGH_ERROR / 2)
+def test_the_rough_exponential_moves_no_probability_by_its_stated_error():
+    x = np.r_[np.linspace(-100, 100, 200_001), np.linspace(-1, 1, 20_001)]
+    rough = applied(maths.rough_exp, x.astype(np.float32)).astype(float)
+    np.testing.assert_allclose(rough / (1 + rough), special.expit(x), atol=maths.ROUGH_ERROR / 4, rtol=0)
+    np.testing.assert_allclose(rough[abs(x) < 10], np.exp(x[abs(x) < 10]), rtol=maths.ROUGH_ERROR / 2)
+
+
+@pytest.mark.parametrize("values", [2, 3, 30])
+def test_finite_draws_are_those_of_full_precision(values):
+    """Among this many sites, dozens are close calls."""
+    sites, first, rng = 600_000, 7, np.random.default_rng(values)
+    logs = rng.normal(size=(values, sites)) * 10 ** rng.uniform(-1, 2, sites)
+    logs[1:][rng.random((values - 1, sites)) < 0.1] = -np.inf
+    machine, draws = Machine(), buffer(sites)
+    kernel, table = ("binary", logs[1] - logs[0]) if values == 2 else ("categorical", logs)
+    call = library(f"finite.draw_{kernel}", CLOCK, 0, table, sites, draws, 0, values, buffer(values * TILE))
+    assert machine.entry(call)(first, sites) == 0
+
+    output, refined = random.output, random.refined_uniform
+    u = applied(numba.njit(lambda s: refined(output(output(0, 0), 0), s)), np.arange(sites))
+    assert_follows_cdf(u, stats.uniform.cdf)
+    below = special.softmax(logs, axis=0).cumsum(0)[:-1]
+    expected = u < 1 - below[0] if values == 2 else (below < u).sum(0)
+    np.testing.assert_array_equal(machine[draws][first:], expected[first:])
 
 
 def test_random_numbers_are_unrelated_across_sites_sweeps_and_seeds():

@@ -116,9 +116,11 @@ def test_continuous_law(update, law, arguments, keywords, expected):
     ),
     *(
         (ARS, pm.Poisson, (mu,), {"initval": np.full(SITES, 3)}, stats.poisson(mu))
-        for mu in (0.01, 4, 300, 1e6)
+        for mu in (0.01, 4, 11, 14.9, 300, 1e6)
     ),
     (ARS, pm.Binomial, (10**6, 0.999), {}, stats.binom(10**6, 0.999)),
+    (ARS, pm.Binomial, (40, 0.3), {}, stats.binom(40, 0.3)),
+    (ARS, pm.Geometric, (0.1,), {}, stats.geom(0.1)),
     (ARS, pm.Geometric, (0.001,), {}, stats.geom(0.001)),
     (ARS, pm.DiscreteUniform, (-5000, 5000), {}, stats.randint(-5000, 5001)),
     (ARS, pm.NegativeBinomial, (20, 3), {}, stats.nbinom(3, 3 / 23)),

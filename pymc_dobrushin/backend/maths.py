@@ -30,14 +30,14 @@ def _polynomial(coefficients: list[float]) -> Any:
     def evaluate(_: Any, x: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             power, flags = args[0], ("contract",)
-            parts = [ir.Constant(ir.DoubleType(), c) for c in coefficients]
+            parts = [ir.Constant(power.type, c) for c in coefficients]
             while len(parts) > 1:
                 pairs = zip(parts[::2], parts[1::2], strict=False)
                 joined = [builder.fadd(a, builder.fmul(b, power, flags=flags), flags=flags) for a, b in pairs]
                 parts, power = joined + parts[2 * len(joined) :], builder.fmul(power, power)
             return parts[0]
 
-        return types.float64(types.float64), build
+        return x(x), build
 
     return evaluate
 
@@ -72,11 +72,14 @@ def exp(x: float) -> float:
 
 
 @inlined
-def rough_exp(x: float) -> float:
-    """`exp` within a factor `1 + ROUGH_ERROR` at half the cost, with x held between -600 and 600."""
-    power = select(x < -600.0, -600.0, select(x > 600.0, 600.0, x)) * (1 / math.log(2))
-    rounded = power + (_ROUNDER + 1023)
-    return _rough_series(power - (rounded - (_ROUNDER + 1023))) * as_float(as_bits(rounded) << 52)
+def rough_exp(x: Any) -> Any:
+    """`exp` of a single-precision number, which is held between -80 and 80."""
+    limit, rounder = np.float32(80), np.float32(1.5 * 2**23 + 127)
+    power = select(x < -limit, -limit, select(x > limit, limit, x)) * np.float32(1 / math.log(2))
+    rounded = np.float32(power + rounder)
+    return _rough_series(power - (rounded - rounder)) * np.int32(rounded.view(np.int32) << 23).view(
+        np.float32
+    )
 
 
 @inlined

@@ -39,6 +39,11 @@ floats, longs, ints, singles = map(_pointer_to, (types.float64, types.int64, typ
 
 
 @intrinsic
+def address(_: Any, pointer: Any) -> Any:
+    return types.int64(pointer), lambda context, builder, signature, args: builder.ptrtoint(args[0], _INT)
+
+
+@intrinsic
 def shifted(_: Any, pointer: Any, count: Any) -> Any:
     return pointer(pointer, types.int64), lambda context, builder, signature, args: builder.gep(
         args[0], [args[1]]
@@ -72,7 +77,8 @@ def add_freely(_: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def select(_: Any, test: Any, yes: Any, no: Any) -> Any:
     """A choice with no branch."""
-    kind = types.int64 if isinstance(yes, types.Integer) and isinstance(no, types.Integer) else types.float64
+    is_whole = isinstance(yes, types.Integer) and isinstance(no, types.Integer)
+    kind = types.int64 if is_whole else types.float32 if yes == no == types.float32 else types.float64
     return kind(types.boolean, kind, kind), lambda context, builder, signature, args: builder.select(*args)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_dobrushin.backend.maths import log_of_uniform, sine_of_acute
-from pymc_dobrushin.backend.native import as_bits, as_float, inlined, longs
+from pymc_dobrushin.backend.maths import log_of_uniform, minimum, sine_of_acute
+from pymc_dobrushin.backend.native import address, as_bits, as_float, inlined, ints, longs, shifted, singles
 
 _STEP, _FIRST, _SECOND = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)
 
@@ -33,6 +33,24 @@ def key_of(clock: int, salt: int) -> int:
 def uniform_at(key: int, n: int) -> float:
     """Strictly between zero and one."""
     return as_float(((output(key, n) >> 12) & (2**52 - 1)) | (1023 << 52)) - (1.0 - 2.0**-53)
+
+
+@inlined
+def refined_uniform(key: int, n: int) -> float:
+    """Strictly between zero and one. Its leading 32 bits are half of one output, which saves work."""
+    leading = (output(key, n >> 1) >> (32 * (n & 1))) & (2**32 - 1)
+    return minimum(((leading ^ 2**31) + uniform_at(~key, n)) * 2.0**-32, 1.0 - 2.0**-53)
+
+
+@inlined
+def rough_uniforms(memory: Any, key: int, first: int, count: int) -> Any:
+    """`refined_uniform` from `first` on, in single precision. `memory` holds at least `count` floats."""
+    for i in range(count // 2 + 1):
+        memory[i] = as_float(output(key, (first >> 1) + i))
+    leading, rough = shifted(ints(address(memory)), first & 1), shifted(singles(address(memory)), first & 1)
+    for i in range(count):
+        rough[i] = np.float32(leading[i]) * np.float32(2.0**-32) + np.float32(0.5)
+    return rough
 
 
 @inlined

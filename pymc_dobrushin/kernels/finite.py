@@ -1,34 +1,42 @@
 """Draws from tables of log weights. Argument 6 is the least value, and 7 the number of values.
 
-A draw only asks on which side of a uniform number some sums of exponentials fall. Rough exponentials
-settle that for nearly all sites, and a close call is done again in full precision.
+A draw only asks on which side of a uniform number some sums of exponentials fall. Single precision, whose
+vectors are twice as wide, settles that for nearly all sites, and a close call is done again in full.
 """
 
 from typing import Any
 
+import numpy as np
+
 from pymc_dobrushin.backend.maths import INF, ROUGH_ERROR, exp, maximum, minimum, rough_exp
-from pymc_dobrushin.backend.native import floats, helper, inlined, scratch, select, shifted
-from pymc_dobrushin.backend.random import key_of, uniform_at
+from pymc_dobrushin.backend.native import address, floats, helper, inlined, scratch, select, shifted, singles
+from pymc_dobrushin.backend.random import key_of, refined_uniform, rough_uniforms
 from pymc_dobrushin.kernels.common import IMPOSSIBLE, UNDEFINED, failure, row
 
 TILE = 256
+_ZERO, _ONE, _ERROR = np.array([0, 1, ROUGH_ERROR], np.float32)
 
 
 @inlined
 def draw_binary(a: Any, lo: int, hi: int) -> int:
     """Row 0 holds the log odds."""
     key, logit, draws, least = key_of(a[1], a[2]), row(a, 0), floats(a[5]), float(a[6])
+    rough, memory = singles(address(scratch(TILE))), scratch(TILE)
     for start in range(lo, hi, TILE):
-        stop, close_calls = min(start + TILE, hi), 0
-        for s in range(start, stop):
-            u = uniform_at(key, s)
-            ratio = u + u * rough_exp(-logit[s])
-            close_calls += not abs(ratio - 1.0) > ROUGH_ERROR
-            draws[s] = select(ratio < 1.0, least + 1.0, least)
-        for s in range(start, stop if close_calls else start):
+        n, close_calls = min(TILE, hi - start), np.int32(0)
+        u = rough_uniforms(memory, key, start, n)
+        for s in range(n):
+            rough[s] = -logit[start + s]
+        for s in range(n):
+            total = _ONE + rough_exp(rough[s])
+            rough[s] = u[s] * total - _ONE
+            close_calls = np.int32(close_calls + np.int32(not abs(rough[s]) > _ERROR * total))
+        for s in range(n):
+            draws[start + s] = select(rough[s] < _ZERO, least + 1.0, least)
+        for s in range(start, start + n if close_calls else start):
             if logit[s] != logit[s]:
                 return failure(UNDEFINED, s)
-            draws[s] = least + (uniform_at(key, s) * (1.0 + exp(-logit[s])) < 1.0)
+            draws[s] = least + (refined_uniform(key, s) * (1.0 + exp(-logit[s])) < 1.0)
     return 0
 
 
@@ -47,7 +55,7 @@ def _one_by_one(a: Any, lo: int, hi: int) -> int:
             totals[k] = total
         if total != total:
             return failure(IMPOSSIBLE if top == -INF else UNDEFINED, s)
-        total *= uniform_at(key, s)
+        total *= refined_uniform(key, s)
         for k in range(count - 1):
             chosen += totals[k] < total
         floats(a[5])[s] = chosen
@@ -57,14 +65,19 @@ def _one_by_one(a: Any, lo: int, hi: int) -> int:
 @inlined
 def draw_categorical(a: Any, lo: int, hi: int) -> int:
     """Row k holds the log weight of the k-th value. Argument 8 is working memory for a tile of them."""
-    key, least, count, work = key_of(a[1], a[2]), float(a[6]), a[7], floats(a[8])
-    top, total, gap = scratch(TILE), scratch(TILE), scratch(TILE)
+    key, least, count, work = key_of(a[1], a[2]), float(a[6]), a[7], singles(a[8])
+    top, memory, total = scratch(TILE), scratch(TILE), singles(address(scratch(TILE)))
+    gap = singles(address(scratch(TILE)))
+    chosen, tolerance = shifted(gap, TILE), np.float32(ROUGH_ERROR + 2e-7 * count)
     if hi - lo < 8:
         return _one_by_one(a, lo, hi)
     for start in range(lo, hi, TILE):
-        n, draws, close_calls = min(TILE, hi - start), shifted(floats(a[5]), start), 0
+        n, close_calls = min(TILE, hi - start), np.int32(0)
+        threshold = rough_uniforms(memory, key, start, n)
         for s in range(n):
-            top[s], total[s], draws[s], gap[s] = -INF, 0.0, least, INF
+            top[s] = -INF
+        for s in range(n):
+            total[s], chosen[s], gap[s] = _ZERO, _ZERO, np.float32(INF)
         for k in range(count):
             weight = shifted(row(a, k), start)
             for s in range(n):
@@ -72,19 +85,23 @@ def draw_categorical(a: Any, lo: int, hi: int) -> int:
         for k in range(count):
             weight, running = shifted(row(a, k), start), shifted(work, k * n)
             for s in range(n):
-                total[s] += rough_exp(weight[s] - top[s])
+                running[s] = weight[s] - top[s]
+            for s in range(n):
+                total[s] += rough_exp(running[s])
                 running[s] = total[s]
         for s in range(n):
-            top[s] = total[s] * uniform_at(key, start + s)
+            threshold[s] *= total[s]
         for k in range(count - 1):
             running = shifted(work, k * n)
             for s in range(n):
-                draws[s] += select(running[s] < top[s], 1.0, 0.0)
-                gap[s] = minimum(gap[s], abs(running[s] - top[s]))
+                chosen[s] += select(running[s] < threshold[s], _ONE, _ZERO)
+                gap[s] = minimum(gap[s], abs(running[s] - threshold[s]))
         for s in range(n):
-            close_calls += not gap[s] > ROUGH_ERROR * total[s]
+            close_calls = np.int32(close_calls + np.int32(not gap[s] > tolerance * total[s]))
+        for s in range(n):
+            floats(a[5])[start + s] = least + chosen[s]
         for s in range(n if close_calls else 0):
-            code = 0 if gap[s] > ROUGH_ERROR * total[s] else _one_by_one(a, start + s, start + s + 1)
+            code = 0 if gap[s] > tolerance * total[s] else _one_by_one(a, start + s, start + s + 1)
             if code != 0:
                 return code
     return 0

@@ -1,6 +1,7 @@
 """Updates that evaluate the log conditional: adaptive rejection, inversion, slices, and wide integers."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from pymc_dobrushin.graph.focus import Edges
 from pymc_dobrushin.graph.nodes import Source
 from pymc_dobrushin.kernels.density import LINEAR, LOG, LOGIT
 from pymc_dobrushin.kernels.inversion import KNOTS
+from pymc_dobrushin.updates import enumeration
 from pymc_dobrushin.updates.conditional import Conditional, rows_of
 from pymc_dobrushin.updates.tables import Column, tabulate
 from pymc_dobrushin.updates.update import DoesNotFit, Update
@@ -192,7 +194,14 @@ def _by_table(
     table = site.table(len(columns))
     if columns:
         found = replace(found, stages=found.stages + tabulate(site.focus, site.classes, table, columns))
-    return _update(site, name, kernel, scale, found, buffer(3 * KNOTS), is_concave, table, len(columns))
+    lowest: Source | int = 0
+    if is_concave:
+        with suppress(DoesNotFit):
+            lowest, stages = enumeration.from_the_lowest_values(site)
+            found = replace(found, stages=found.stages + stages)
+    return _update(
+        site, name, kernel, scale, found, buffer(3 * KNOTS), is_concave, table, len(columns), lowest
+    )
 
 
 def inversion(site: Conditional, always: bool = False) -> Update:

@@ -9,10 +9,24 @@ from pymc_dobrushin.backend.loops import Alternatives, Store, row_loop
 from pymc_dobrushin.backend.program import Stage, buffer, library
 from pymc_dobrushin.graph import algebra, rows
 from pymc_dobrushin.graph.evaluate import Values, evaluate
-from pymc_dobrushin.graph.expr import ONE, ZERO, Expr, at, call, clip, const, lookup, positions, total, where
+from pymc_dobrushin.graph.expr import (
+    ONE,
+    ZERO,
+    Expr,
+    at,
+    call,
+    clip,
+    const,
+    lookup,
+    positions,
+    symbol,
+    total,
+    where,
+)
 from pymc_dobrushin.graph.focus import Edges
-from pymc_dobrushin.graph.nodes import Source, walk
+from pymc_dobrushin.graph.nodes import SITE, Source, walk
 from pymc_dobrushin.kernels.finite import TILE
+from pymc_dobrushin.kernels.integer import WINDOW
 from pymc_dobrushin.updates.conditional import Conditional
 from pymc_dobrushin.updates.tables import Column, over_edges, tabulate
 from pymc_dobrushin.updates.update import DoesNotFit, Update
@@ -97,20 +111,22 @@ def _step_stages(
     ]
 
 
-def _precomputed(site: Conditional, count: int, terms: list[Edges]) -> tuple[Expr, list[Edges]]:
-    """A lookup of the terms that read no state, and the other terms."""
-    weights, rest = np.zeros((count, site.size)), []
+def _precomputed(x: Expr, sites: int, terms: list[Edges]) -> Column:
+    """The terms, with those that read no state as one lookup."""
+    count = int(x.hi - x.lo + 1)
+    weights, rest = np.zeros((count, sites)), []
     for edges in terms:
         if edges.expr.sources or edges.owner is not None or count * edges.size > MAX_TABLE:
             rest.append(edges)
             continue
-        values = evaluate(edges.expr, Values(), x=site.x.lo + np.arange(count)[:, None])
+        values = evaluate(edges.expr, Values(), x=x.lo + np.arange(count)[:, None])
         with np.errstate(invalid="ignore"):
             np.add.at(weights.T, edges.site, np.broadcast_to(values, (count, edges.size)).T)
     if (weights == weights[:, :1]).all():
-        return lookup(const(weights[:, 0]), positions(0), site.x - site.x.lo, count), rest
-    row = (site.x - site.x.lo) * site.size
-    return lookup(const(weights.ravel()), positions(np.arange(site.size)), row, weights.size), rest
+        return Column(rest, lookup(const(weights[:, 0]), positions(0), x - x.lo, count))
+    return Column(
+        rest, lookup(const(weights.ravel()), positions(np.arange(sites)), (x - x.lo) * sites, weights.size)
+    )
 
 
 def log_weights(site: Conditional) -> tuple[Source, int, list[Stage]]:
@@ -123,10 +139,10 @@ def log_weights(site: Conditional) -> tuple[Source, int, list[Stage]]:
     found = [_switch(edges.expr) if edges.expr.sources or count > FEW_VALUES else None for edges in terms]
     found = [switch if switch and (count > FEW_VALUES or _is_spike(switch)) else None for switch in found]
     switches = [(edges, switch) for edges, switch in zip(terms, found, strict=True) if switch]
-    initial, rest = _precomputed(
-        site, count, [e for e, switch in zip(terms, found, strict=True) if not switch]
+    others = _precomputed(
+        site.x, site.size, [e for e, switch in zip(terms, found, strict=True) if not switch]
     )
-    stages = tabulate(site.focus, site.classes, table, [Column(rest, initial)], each)
+    stages = tabulate(site.focus, site.classes, table, [others], each)
     stages += _step_stages(site, table, count, switches)
     # Last, because a term may be NaN where a constraint fails.
     inside = call("and", call("le", site.move.lower, site.x), call("le", site.x, site.move.upper))
@@ -138,12 +154,37 @@ def log_weights(site: Conditional) -> tuple[Source, int, list[Stage]]:
     return table, count, stages
 
 
+def _draw(site: Conditional, table: Source, least: float, count: int) -> Stage:
+    return site.draw(
+        "finite.draw_categorical", table, int(least), count, buffer(count * min(TILE, site.size))
+    )
+
+
 def by_weights(site: Conditional, name: str) -> Update:
     table, count, stages = log_weights(site)
-    work = buffer(count * min(TILE, site.size))
-    return site.update(
-        name, [*stages, site.draw("finite.draw_categorical", table, int(site.x.lo), count, work)]
-    )
+    return site.update(name, [*stages, _draw(site, table, site.x.lo, count)])
+
+
+def from_the_lowest_values(site: Conditional) -> tuple[Source, list[Stage]]:
+    """Draw how far above its lower bound each log-concave count is, or `WINDOW` for any further.
+
+    That last outcome is weighed by a geometric tail, which bounds its mass. Also returns the log weights.
+    """
+    lower, step = site.move.lower, symbol(SITE, 0, WINDOW - 1, integer=True)
+    if site.constraints or not (np.isfinite(lower) & (site.move.upper - lower >= WINDOW)).all():
+        raise DoesNotFit("its bounds are not fixed and far apart")
+    if not 8 <= site.size <= MAX_TABLE / WINDOW:
+        raise DoesNotFit("vectors would not pay")
+    terms = []
+    for edges in map(site.focus.unguarded, site.terms):
+        # Without its intercept, a linear term is the same for all of a site's rows and is summed once.
+        expr = line[0] * site.x if (line := algebra.line(edges.expr)) else algebra.varying_part(edges.expr)
+        terms.append(replace(edges, expr=at(expr, step + lower[edges.site])))
+    column = _precomputed(step, site.size, terms)
+    table, stride = site.table(WINDOW + 1), site.size + 1
+    stages = tabulate(site.focus, site.classes, table, [column], Alternatives(0, WINDOW, stride))
+    stages.append(Stage.between(library("integer.weigh_tails", 0, 0, table, stride), site.classes))
+    return table, [*stages, _draw(site, table, 0, WINDOW + 1)]
 
 
 def categorical(site: Conditional) -> Update:
