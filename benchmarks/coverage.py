@@ -53,12 +53,9 @@ def _median(ratios):
 
 def _user_values(analysis, names, states):
     """The named variables' values, from states (chains, draws, scalars) of the sampler."""
-    places, found = analysis.layout.places, {}
-    for whitening in analysis.plan.whitenings:
-        found |= {v.name: x for v, x in whitening.decode(states[..., places[whitening.sites]]).items()}
-    return np.concatenate(
-        [found[n] if n in found else states[..., places[analysis.plan.graph[n]]] for n in names], -1
-    )
+    plan = analysis.plan
+    found = plan.coordinates.decode(analysis.layout.split(states))
+    return np.concatenate([found[plan.lowered.graph[name]] for name in names], -1)
 
 
 def study(case, replicates, lengths):

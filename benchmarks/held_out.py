@@ -94,8 +94,8 @@ def varying_slopes(rows: int = 900, groups: int = 85, seed: int = 37) -> Workloa
     y = rng.normal(rng.normal(1.5, 0.3, groups)[group] + rng.normal(-0.6, 0.2, groups)[group] * x, 0.7)
     with pm.Model() as model:
         mean, spread = pm.Normal("mean", 0, 5, shape=(2, 1)), pm.Exponential("spread", 1, shape=(2, 1))
-        a, b = (mean + spread * pm.Normal("offset", shape=(2, groups)))[:, group]
-        pm.Normal("y", a + b * x, pm.Exponential("sigma", 1), observed=y)
+        line = mean + spread * pm.Normal("offset", shape=(2, groups))
+        pm.Normal("y", line[0, group] + line[1, group] * x, pm.Exponential("sigma", 1), observed=y)
     return model, ["mean", "spread", "sigma"]
 
 

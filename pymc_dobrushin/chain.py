@@ -39,9 +39,8 @@ class Recorder:
         self.stages: list[Stage] = []
         self.sources: list[Source] = []
         self._fresh: set[Source] = set()
-        for whitening in plan.whitenings:
-            for variable in whitening.originals:
-                self._add(assign(variable, whitening.value(variable)))
+        for variable, value in plan.coordinates.derived.items():
+            self._add(assign(variable, value))
         for tensor in tensors:
             flat = tensor.flat
             is_whole = (

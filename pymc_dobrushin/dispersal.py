@@ -100,5 +100,5 @@ def starting_states(plan: Plan, initvals: Any, seeds: Sequence[int]) -> list[np.
         if values is not last:
             last, starts = values, _Starts(plan.lowered, values)
         with np.errstate(all="ignore"):
-            states.append(np.concatenate(list(plan.encode(starts.draw(seed)).values())))
+            states.append(np.concatenate(list(plan.coordinates.encode(starts.draw(seed)).values())))
     return states

@@ -1,21 +1,18 @@
 """The plan: which update moves each site, and in what order."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from pymc_dobrushin.backend.program import Program
 from pymc_dobrushin.blocks.scan import Scan
+from pymc_dobrushin.graph.coordinates import Coordinates
 from pymc_dobrushin.graph.factor_graph import FactorGraph
 from pymc_dobrushin.graph.model import LoweredModel
-from pymc_dobrushin.graph.nodes import Source
-from pymc_dobrushin.graph.sources import Variable
-from pymc_dobrushin.graph.whitening import Whitening
 from pymc_dobrushin.settings import Settings
 from pymc_dobrushin.updates.schedule import sweep_program
 from pymc_dobrushin.updates.update import Update
@@ -27,22 +24,19 @@ class Plan:
 
     Attributes
     ----------
-    graph
-        The factor graph in the sampler's own coordinates.
-    whitenings
-        How the model's variables that are not in `graph` follow from those that are.
     schedule
         Updates in scan order, each with the classes of it that run at that place.
-    labels
-        The variables of `graph` that the model lacks. A sweep draws them before it reads them.
     """
 
     lowered: LoweredModel
     settings: Settings
-    graph: FactorGraph
-    whitenings: tuple[Whitening, ...]
+    coordinates: Coordinates
     schedule: tuple[tuple[Update, slice], ...]
-    labels: tuple[Variable, ...] = ()
+
+    @property
+    def graph(self) -> FactorGraph:
+        """The factor graph in the sampler's own coordinates."""
+        return self.coordinates.graph
 
     @property
     def updates(self) -> list[Update]:
@@ -52,23 +46,15 @@ class Plan:
     def program(self) -> Program:
         return sweep_program(self.schedule)
 
-    def encode(self, state: Mapping[Source, np.ndarray]) -> dict[Source, np.ndarray]:
-        """A state of the model's variables, in the sampler's coordinates."""
-        own = {w.sites: w.encode(np.concatenate([state[v] for v in w.originals])) for w in self.whitenings}
-        own |= {label: np.zeros(label.size) for label in self.labels}
-        return {v: own[v] if v in own else state[v] for v in self.graph.variables}
-
     def table(self) -> pd.DataFrame:
         found: dict[tuple[str, str], dict[str, Any]] = {}
-        places = {
-            variable.name: variable.serial for variable in (*self.lowered.graph.variables, *self.labels)
-        }
-        for update in sorted(self.updates, key=lambda update: places[_names(update, self.whitenings)[0]]):
-            label, kind = ", ".join(_names(update, self.whitenings)), update.name
-            if any(
-                w.sites is m.variable and m.elements.min() < w.cuts[1]
-                for w in self.whitenings
-                for m in update.members
+        coordinates = self.coordinates
+        places = {v.name: v.serial for v in (*self.lowered.graph.variables, *coordinates.labels)}
+        directions = {w.sites: w.cuts[1] for w in coordinates.whitenings}
+        for update in sorted(self.updates, key=lambda update: places[_names(update, coordinates)[0]]):
+            label, kind = ", ".join(_names(update, coordinates)), update.name
+            if len(update.members) == 1 and update.members[0].elements.min() < directions.get(
+                update.variables[0], 0
             ):
                 kind += ", whitened"
             row = {"sites": 0, "update": kind, "exact": update.exact, "compiled": update.compiled}
@@ -77,14 +63,11 @@ class Plan:
         return pd.DataFrame(list(found.values()), index=[label for label, _ in found], columns=columns)
 
 
-def _names(update: Update, whitenings: Sequence[Whitening]) -> list[str]:
+def _names(update: Update, coordinates: Coordinates) -> list[str]:
     """The model's variables that an update stands for."""
-    by_sites = {whitening.sites: whitening for whitening in whitenings}
-    found = (
-        by_sites[m.variable].names(m.elements) if m.variable in by_sites else [m.variable.name]
-        for m in update.members
+    return list(
+        dict.fromkeys(name for m in update.members for name in coordinates.names(m.variable, m.elements))
     )
-    return list(dict.fromkeys(name for names in found for name in names))
 
 
 def _is_one_by_one(update: Update) -> bool:
@@ -96,7 +79,7 @@ def _scheduled(lowered: LoweredModel, scan: Scan, settings: Settings) -> Iterato
     done = dict.fromkeys(scan.updates(), 0)
     by_name: dict[str, list[Update]] = defaultdict(list)
     for update in done:
-        for name in _names(update, scan.whitenings):
+        for name in _names(update, scan.coordinates):
             by_name[name].append(update)
     graph = lowered.graph
     rest = sorted(settings.names, key=lambda name: scan.place(graph[name]))
@@ -117,5 +100,4 @@ def _scheduled(lowered: LoweredModel, scan: Scan, settings: Settings) -> Iterato
 def make_plan(lowered: LoweredModel, settings: Settings) -> Plan:
     """The same model, data and settings give the same plan in every process."""
     scan = Scan(lowered, settings)
-    schedule = tuple(_scheduled(lowered, scan, settings))
-    return Plan(lowered, settings, scan.graph, tuple(scan.whitenings), schedule, tuple(scan.labels))
+    return Plan(lowered, settings, scan.coordinates, tuple(_scheduled(lowered, scan, settings)))

@@ -71,7 +71,7 @@ class _PointChain:
             state = plan.lowered.state_of(point)
             if self.last is None:
                 state = feasible_state(plan.lowered.graph, state, self.movable, rng)
-            self.chain.load(plan.encode(state))
+            self.chain.load(plan.coordinates.encode(state))
         self.last = None
         self.chain.draw(0, 1)
         for out in self._shared:

@@ -1,5 +1,6 @@
 """Compare each site's conditional, at every stage from algebra to draws, with PyMC's own log density."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from pymc_dobrushin.chain import Chain, Recorder
 from pymc_dobrushin.errors import ConditionalError
 from pymc_dobrushin.graph import algebra
 from pymc_dobrushin.graph.compress import compress
+from pymc_dobrushin.graph.coordinates import Coordinates
 from pymc_dobrushin.graph.evaluate import Values, evaluate
 from pymc_dobrushin.graph.expr import read
 from pymc_dobrushin.graph.model import LoweredModel
@@ -36,9 +38,16 @@ def assert_same_log_density(model, count=3, seed=0):
     logp = _in_sampler_coordinates(lowered, density)
     states = density.random_states(count, seed, tries=2)
     states += [density.nudge(states[-1], name, rng) for name in density.names]
-    states = [lowered.state_of(density.to_point(state)) for state in states]
+    points = []
+    for state in states:
+        # PyMC has no point for a state whose latent index, out of range, decides a bound.
+        with suppress(IndexError):
+            points.append(density.to_point(state))
+    states = list(map(lowered.state_of, points))
     states = [state for state in states if all(np.isfinite(value).all() for value in state.values())]
     ours, theirs = (np.array([f(state) for state in states]) for f in (lowered.graph.log_density, logp))
+    # Outside a variable's support, the terms that read it may be NaN.
+    theirs[np.isnan(theirs) & np.isneginf(ours)] = -np.inf
     assert np.isfinite(ours[0]), f"the log density is {ours[0]} at a possible state"
     assert_close(ours - ours[0], theirs - theirs[0], "the joint log density")
     return lowered, logp, states[count - 1]
@@ -245,7 +254,9 @@ def _assert_update(lowered, conditional, state, rng, draws=1500):
         return
     which = int(rng.integers(update.classes))
     site = Site(conditional, rng.integers(*conditional.classes[which : which + 2]), state)
-    plan = Plan(lowered, Settings.parse(lowered.model), graph, (), ((update, slice(which, which + 1)),))
+    plan = Plan(
+        lowered, Settings.parse(lowered.model), Coordinates(graph), ((update, slice(which, which + 1)),)
+    )
     found = np.zeros(draws)
     chain = Chain(plan, Recorder(plan, [Tensor(read(site.variable, site.element), ())]), [found])
     chain.seed(int(rng.integers(2**62)))

@@ -125,6 +125,26 @@ def test_crossed_effects_under_an_unknown_scale(raters, items, rows, update):
     assert effective_size(draws, "bulk").min() > 1000
 
 
+@pytest.mark.parametrize("driver", DRIVERS)
+@pytest.mark.parametrize("groups", [8, 60])
+@pytest.mark.parametrize(("is_centred", "noise", "word"), [(True, 4.0, "rescales"), (False, 0.02, "tau * z")])
+def test_effects_do_not_pin_their_scale(is_centred, noise, word, groups, driver):
+    y = np.random.default_rng(groups).normal(1, np.hypot(1, noise), groups)
+    with pm.Model() as model:
+        mu, tau = pm.Normal("mu", 0, 3), pm.Uniform("tau", 0, 2.5)
+        z = pm.Normal("z", *((mu, tau) if is_centred else ()), shape=groups)
+        pm.Normal("y", z if is_centred else mu + tau * z, noise, observed=y)
+        step = dob.SystematicGibbs()
+    assert any(word in note for note in step.plan["note"])
+    posterior = run(driver, model, 5000, step=step).posterior
+    m, t = (axis.reshape(-1, 1) for axis in np.meshgrid(np.linspace(-8, 8, 400), np.arange(0.5, 200) / 80))
+    log_density = stats.norm.logpdf(y, m, np.hypot(t, noise)).sum(1) - m[:, 0] ** 2 / 18
+    assert_moments(draws := side_by_side(posterior, "mu", "tau"), np.hstack([m, t]), log_density)
+    offset = (y - m) * t / (t**2 + noise**2)
+    assert_means(posterior["z"], special.softmax(log_density) @ (m + t * offset if is_centred else offset))
+    assert effective_size(draws, "bulk").min() > 2000
+
+
 def chain_by_slices():
     z = pm.Categorical("z", [0.2, 0.3, 0.5], shape=5)
     pm.Potential("pairs", pt.as_tensor(np.arange(9.0).reshape(3, 3) ** 0.5)[z[:-1], z[1:]].sum())

@@ -70,6 +70,20 @@ def regression():
     pm.Normal("y", a + b * (X + 10), pm.Uniform("sigma", 0.1, 2, shape=(R, 1)), observed=data(5))
 
 
+def weak_centred_effects():
+    tau = pm.Gamma("tau", 2, 0.2, shape=(R, 1))
+    pm.Bernoulli(
+        "y",
+        logit_p=pm.Normal("a", pm.Normal("mu", shape=(R, 1)), tau=tau, shape=(R, 12)),
+        observed=data(12, int),
+    )
+
+
+def strong_non_centred_effects():
+    effects = pm.Uniform("spread", 0, 3, shape=(R, 1)) * pm.Normal("offset", shape=(R, 3))
+    pm.Normal("y", pm.Normal("mu", shape=(R, 1)) + effects, 0.2, observed=data(3))
+
+
 def robust():
     mu, sigma = pm.Laplace("mu", 0, 1, shape=(R, 1)), pm.HalfCauchy("sigma", 1, shape=(R, 1))
     pm.StudentT("y", pm.Gamma("nu", 4, 1, shape=(R, 1)), mu=mu, sigma=sigma, observed=data(3))
@@ -103,6 +117,8 @@ MODELS = {
     occupancy: {"beta", "enumeration", "adaptive rejection"},
     spike_and_slab: {"indicator with normal", "adaptive rejection"},
     regression: {"joint normal", "adaptive rejection"},
+    weak_centred_effects: {"gamma", "slice stretch"},
+    strong_non_centred_effects: {"joint normal", "adaptive rejection"},
     robust: {"slice"},
     bounded_by_a_parent: {"adaptive rejection"},
     hidden_chain: {"forward filtering, backward sampling", "beta"},

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from pymc_dobrushin.backend.loops import assign
+from pymc_dobrushin.backend.program import Stage
 from pymc_dobrushin.blocks import geometry
 from pymc_dobrushin.graph import tensors
 from pymc_dobrushin.graph.affine import Affine, Group
@@ -14,6 +15,7 @@ from pymc_dobrushin.graph.compress import compress
 from pymc_dobrushin.graph.evaluate import Values
 from pymc_dobrushin.graph.expr import ZERO, Expr, coefficient_of, read, total
 from pymc_dobrushin.graph.factor_graph import FactorGraph
+from pymc_dobrushin.graph.families import Family
 from pymc_dobrushin.graph.hessian import Hessian
 from pymc_dobrushin.graph.moves import single_sites
 from pymc_dobrushin.graph.sources import Variable
@@ -96,6 +98,23 @@ def unseen_shifts(hessian: Hessian, variables: Sequence[Variable]) -> np.ndarray
     return levels[:, used] @ linalg.null_space(linalg.qr(effects, mode="r")[0][: used.sum()], rcond=1e-12)
 
 
+def displacing(
+    graph: FactorGraph, distance: Variable, families: Sequence[Family], moves: Sequence[Stage], exact: bool
+) -> Update:
+    """Draw `distance` under these families, then run the moves that apply it, and set it back to zero."""
+    ends = np.full(distance.size, distance.facts.lo), np.full(distance.size, np.inf)
+    line = replace(
+        graph,
+        variables=(*graph.variables, distance),
+        bounds={**graph.bounds, distance: ends},
+        families=tuple(family for family in families if distance in family.expr.upstream),
+    )
+    update = best_update(Conditional(line := compress(line), single_sites(line, distance)), exact)
+    is_last = np.arange(update.classes) == update.classes - 1
+    after = [Stage(s.call, s.lo * is_last, s.hi * is_last) for s in (*moves, assign(distance, ZERO))]
+    return replace(update, stages=(*update.stages, *after), maintains=frozenset())
+
+
 def shift_update(graph: FactorGraph, group: Group, direction: np.ndarray, exact: bool) -> Update:
     """Draw how far the group moves along one direction."""
     distance = free_variable("shift", 1, -3)
@@ -107,12 +126,9 @@ def shift_update(graph: FactorGraph, group: Group, direction: np.ndarray, exact:
             for m, matrix in form.matrices.items()
         )
 
-    families = tuple(f for f in rewritten(graph, group, change) if distance in f.expr.upstream)
-    bounds = {**graph.bounds, distance: (np.array([-np.inf]), np.array([np.inf]))}
-    line = compress(replace(graph, variables=(*graph.variables, distance), bounds=bounds, families=families))
-    update = best_update(Conditional(line, single_sites(line, distance)), exact)
     moving = {v: direction[span] for v, span in group.spans.items() if direction[span].any()}
     moves = [assign(v, v.elements + read(distance, 0) * steps) for v, steps in moving.items()]
+    update = displacing(graph, distance, rewritten(graph, group, change), moves, exact)
     return replace(
         update,
         name=f"{update.name} shift",
@@ -120,8 +136,6 @@ def shift_update(graph: FactorGraph, group: Group, direction: np.ndarray, exact:
             Sites(v, np.flatnonzero(steps), np.zeros(np.count_nonzero(steps), int))
             for v, steps in moving.items()
         ),
-        stages=(*update.stages, *moves, assign(distance, ZERO)),
-        maintains=frozenset(),
         label=lambda _: "the level of " + " and ".join(variable.name for variable in moving),
         note="moves the level of these effects, which their differences do not pin down",
     )

@@ -12,7 +12,7 @@ from pymc_dobrushin.graph.factor_graph import FactorGraph
 from pymc_dobrushin.graph.focus import Edges
 from pymc_dobrushin.graph.moves import Assignment, single_sites
 from pymc_dobrushin.graph.nodes import walk
-from pymc_dobrushin.graph.sources import Reduction, Variable
+from pymc_dobrushin.graph.sources import Variable
 from pymc_dobrushin.updates.conditional import Conditional
 from pymc_dobrushin.updates.tables import Column
 from pymc_dobrushin.updates.update import DoesNotFit, Update
@@ -20,17 +20,11 @@ from pymc_dobrushin.updates.update import DoesNotFit, Update
 _INDICATOR = "indicator"
 
 
-def _expressions(graph: FactorGraph) -> list[Expr]:
-    found = [family.expr for family in graph.families]
-    sums = {source for expr in found for source in expr.upstream if isinstance(source, Reduction)}
-    return found + [source.term for source in sums]
-
-
 def partners(graph: FactorGraph, variables: Sequence[Variable]) -> Iterator[tuple[Variable, Variable]]:
     """Each binary and real variable that are somewhere read element by element together."""
     indices: list[set[tuple[Variable, Expr]]] = [
         {(n.data, n.args[0]) for n in walk([expr]) if n.op == "read" and n.args[0].is_const}
-        for expr in _expressions(graph)
+        for expr in graph.expressions
     ]
     for switch in (v for v in variables if v.discrete and v.elements.is_boolean):
         for value in (v for v in variables if not v.discrete and v.size == switch.size):

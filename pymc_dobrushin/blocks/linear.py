@@ -36,12 +36,17 @@ class Choice:
     shifts: list[np.ndarray] = field(default_factory=list)
 
 
-def is_unconstrained(graph: FactorGraph, variable: Variable) -> bool:
-    lower, upper = graph.bounds[variable]
-    is_free = not variable.discrete and bool(np.isinf(lower).all() and np.isinf(upper).all())
-    return is_free and not any(
+def is_entangled(graph: FactorGraph, variable: Variable) -> bool:
+    """Whether a hard constraint, or a factor left to PyTensor, reads it."""
+    return any(
         variable in f.expr.upstream and (f.is_constraint or f.origin in graph.fallbacks)
         for f in graph.families
+    )
+
+
+def is_unconstrained(graph: FactorGraph, variable: Variable) -> bool:
+    return not (
+        variable.discrete or np.isfinite(graph.bounds[variable]).any() or is_entangled(graph, variable)
     )
 
 

@@ -10,7 +10,7 @@ import networkx as nx
 import numpy as np
 from pymc.exceptions import SamplingError
 
-from pymc_dobrushin.blocks import counts, directions, indicators, labels, linear, pilot
+from pymc_dobrushin.blocks import counts, directions, indicators, labels, linear, pilot, stretches
 from pymc_dobrushin.blocks.forest import forest_draw
 from pymc_dobrushin.blocks.gaussian import joint_draw
 from pymc_dobrushin.blocks.geometry import State
@@ -18,12 +18,14 @@ from pymc_dobrushin.errors import UnsupportedModelError
 from pymc_dobrushin.graph.affine import Group, NotLinear
 from pymc_dobrushin.graph.algebra import NotSmooth
 from pymc_dobrushin.graph.compress import compress
+from pymc_dobrushin.graph.coordinates import Coordinates
 from pymc_dobrushin.graph.factor_graph import FactorGraph
 from pymc_dobrushin.graph.families import Family
 from pymc_dobrushin.graph.hessian import Hessian
 from pymc_dobrushin.graph.layout import Layout
 from pymc_dobrushin.graph.model import LoweredModel
 from pymc_dobrushin.graph.moves import single_sites
+from pymc_dobrushin.graph.recentring import Recentring
 from pymc_dobrushin.graph.sources import Variable
 from pymc_dobrushin.graph.whitening import Whitening
 from pymc_dobrushin.proofs.certify import has_bound_by_single_sites
@@ -53,7 +55,7 @@ class Scan:
     ----------
     graph
         The model's factor graph in the sampler's coordinates.
-    whitenings
+    recentrings, whitenings
         The changes of variable that lead to it.
     labels
         Variables of `graph` that the model lacks. They must be drawn first, since points do not hold them.
@@ -67,6 +69,7 @@ class Scan:
         self._free = [v for v in self._variables if v.size and not settings.listed_elements(v)]
         self.graph = self._marginal = compress(lowered.graph)
         self.whitenings: list[Whitening] = []
+        self.recentrings: list[Recentring] = []
         self.labels: list[Variable] = []
         self.summed: list[Variable] = []
         # Changing variables changes the graph, so updates are kept as functions of it.
@@ -78,6 +81,10 @@ class Scan:
             self._choose_blocks()
         else:
             self._follow([[lowered.graph[name] for name in group] for group in settings.blocks or ()])
+
+    @property
+    def coordinates(self) -> Coordinates:
+        return Coordinates(self.graph, tuple(self.labels), tuple(self.recentrings), tuple(self.whitenings))
 
     def _claim(self, variables: Sequence[Variable], build: Builder) -> None:
         """Raises `DoesNotFit` if the builder does."""
@@ -133,7 +140,34 @@ class Scan:
         for variables in _connected(self._marginal, [v for v in self._free if v.discrete]):
             with suppress(DoesNotFit):
                 self._claim_forest(variables)
-        self._choose_linear(linear.find_groups(self._marginal, self._free), is_forced=False)
+        groups = linear.find_groups(self._marginal, self._free)
+        states = self._pilot(groups)
+        for stretch in stretches.find(self._marginal, self._free):
+            if stretch.way < 0 and stretch.effect in self._free and stretch.pays(states()):
+                self._recentre(Recentring(stretch.effect, stretch.scale, stretch.owner))
+        if self.recentrings:
+            groups = linear.find_groups(self._marginal, self._free)
+            states = self._pilot(groups)
+        for stretch in stretches.find(self._marginal, self._free):
+            if stretch.way > 0 and stretch.pays(states()):
+                self._extras.append(
+                    partial(stretch.update, whitenings=self.whitenings, exact=self._settings.exact)
+                )
+        self._choose_linear(groups, states, is_forced=False)
+
+    def _change(self, change: Whitening | Recentring) -> None:
+        is_whole = self._marginal is self.graph
+        self.graph = compress(change.applied_to(self.graph))
+        self._marginal = self.graph if is_whole else compress(change.applied_to(self._marginal))
+
+    def _recentre(self, recentring: Recentring) -> None:
+        """Unlike an extra move, new coordinates keep the effects' directions fixed as their scale varies."""
+        old, new = recentring.original, recentring.sites
+        self._change(recentring)
+        self.recentrings.append(recentring)
+        self._free, self._variables = (
+            [new if v is old else v for v in each] for each in (self._free, self._variables)
+        )
 
     def _follow(self, groups: Sequence[Sequence[Variable]]) -> None:
         """The user's own blocks."""
@@ -154,7 +188,7 @@ class Scan:
                     f"`blocks` groups {[variable.name for variable in group]}, which cannot be drawn "
                     f'together: {cause}. Leave them out, or use blocks="auto".'
                 ) from None
-        self._choose_linear(real, is_forced=True)
+        self._choose_linear(real, self._pilot(real), is_forced=True)
 
     def _follow_discrete(self, group: Sequence[Variable]) -> None:
         discrete, real = ([v for v in group if v.discrete == kind] for kind in (True, False))
@@ -171,20 +205,30 @@ class Scan:
             raise DoesNotFit("a mixed block is indicators with coefficients, or counts with rates")
 
     @cached_property
-    def _start(self) -> State:
+    def _feasible(self) -> State:
         graph, state = self._lowered.graph, self._lowered.start
         # Where the search fails, the user's `initvals` may yet give a start.
         with suppress(SamplingError):
             state = feasible_state(graph, state, graph.variables, np.random.default_rng(0))
-        return {**state, **{label: np.zeros(label.size) for label in self.labels}}
+        return state
 
-    def _choose_linear(self, groups: Sequence[Hessian], is_forced: bool) -> None:
+    @property
+    def _start(self) -> State:
+        return self.coordinates.encode(self._feasible)
+
+    def _pilot(self, groups: Sequence[Hessian]) -> Callable[[], list[State]]:
+        """Typical states, from a run that is made only if they are asked for."""
+
         @cache
         def states() -> list[State]:
-            return pilot.typical_states(
-                sorted(self.updates(), key=lambda u: self.place(u.variables[0])), groups, self._start
-            )
+            updates = sorted(self.updates(), key=lambda update: self.place(update.variables[0]))
+            return pilot.typical_states(updates, groups, self._start)
 
+        return states
+
+    def _choose_linear(
+        self, groups: Sequence[Hessian], states: Callable[[], list[State]], is_forced: bool
+    ) -> None:
         choices = [linear.choose(hessian, states, self._start, is_forced) for hessian in groups]
         for choice in choices:
             group, whitening = choice.hessian.group, choice.whitening
@@ -192,9 +236,7 @@ class Scan:
             if choice.joint:
                 self._blocks.append((group.variables, partial(_joint, choice)))
             if whitening:
-                is_whole = self._marginal is self.graph
-                self.graph = compress(whitening.applied_to(self.graph))
-                self._marginal = self.graph if is_whole else compress(whitening.applied_to(self._marginal))
+                self._change(whitening)
                 self.whitenings.append(whitening)
                 group = Group([whitening.sites])
             for shift in choice.shifts:
@@ -239,6 +281,10 @@ class Scan:
         notes = [self._notes.get(update.variables[0], ""), update.note]
         summed = [v for v in self.summed if not _neighbours(self.graph, [v]).isdisjoint(update.variables)]
         notes += [f"{variable.name} is summed out" for variable in summed]
+        names = [name for m in update.members for name in self.coordinates.names(m.variable, m.elements)]
+        notes += [
+            f"drawn as {r.scale.name} * {r.sites.name}" for r in self.recentrings if r.sites.name in names
+        ]
         return replace(update, note="; ".join(filter(None, notes)), collapsed=bool(summed))
 
     def updates(self) -> list[Update]:

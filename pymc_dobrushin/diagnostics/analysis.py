@@ -92,7 +92,7 @@ class Analysis:
             lowered.start if initvals is None else lowered.state_of(initial_point(lowered.model, 0, initvals))
         )
         state = feasible_state(lowered.graph, state, lowered.graph.variables, np.random.default_rng(0))
-        return self.layout.flat(self.plan.encode(state))
+        return self.layout.flat(self.plan.coordinates.encode(state))
 
     @cached_property
     def _energy(self) -> Energy:
@@ -104,7 +104,7 @@ class Analysis:
             return certify(
                 self.scan,
                 self._energy,
-                Metric(self.scan, self.layout.flat(self.plan.encode(self.plan.lowered.start))),
+                Metric(self.scan, self.layout.flat(self.plan.coordinates.encode(self.plan.lowered.start))),
             )
         except UnsupportedModelError as error:
             return f"the model is too large to analyse: {error}"
@@ -192,9 +192,8 @@ class Analysis:
         layout = self.layout
         low = np.where(layout.finite, layout.lower, states.min(axis=0))
         box = layout.box(low, np.where(layout.finite, layout.upper, states.max(axis=0)))
-        for whitening in self.plan.whitenings:
-            for variable, values in whitening.decode(states[:, layout.places[whitening.sites]]).items():
-                box[variable] = values.min(axis=0), values.max(axis=0)
+        for variable, values in self.plan.coordinates.decode(layout.split(states)).items():
+            box.setdefault(variable, (values.min(axis=0), values.max(axis=0)))
         return box
 
 

@@ -12,7 +12,7 @@ import xarray as xr
 from pymc_dobrushin import trace
 from pymc_dobrushin.diagnostics.analysis import Analysis, plan_for
 from pymc_dobrushin.diagnostics.assessment import Run
-from pymc_dobrushin.graph.evaluate import Values, evaluate
+from pymc_dobrushin.graph.evaluate import Values
 from pymc_dobrushin.graph.model import LoweredModel
 from pymc_dobrushin.plan import make_plan
 
@@ -115,7 +115,7 @@ class Sampled:
                 return False
             if not np.array_equal(self.elements(v.name, v.shape), np.arange(v.size).reshape(v.shape)):
                 return False
-        return not self._known.plan.labels
+        return not self._known.plan.coordinates.labels
 
     def _states(self, draws: Any) -> np.ndarray:
         plan, chosen = self._known.plan, self.posterior.isel(draw=draws).transpose(*SAMPLE_DIMS, ...)
@@ -125,15 +125,15 @@ class Sampled:
             for v in plan.lowered.graph.variables
         }
         return np.array(
-            [self._known.layout.flat(plan.encode({v: x[k] for v, x in flat.items()})) for k in range(count)]
+            [
+                self._known.layout.flat(plan.coordinates.encode({v: x[k] for v, x in flat.items()}))
+                for k in range(count)
+            ]
         )
 
     def values_at(self, state: np.ndarray) -> Values:
         """The model's variables at a state of the sampler."""
-        values = self._known.layout.values(state)
-        for variable, expr in self._known.scan.aliases.items():
-            values[variable] = np.broadcast_to(evaluate(expr, values), variable.size)
-        return values
+        return Values(self._known.plan.coordinates.decode(self._known.layout.split(state)))
 
     def elements(self, name: str, shape: tuple[int, ...]) -> xr.DataArray:
         """For each entry in the posterior, its flat element of the model's variable, or -1 if unclear."""

@@ -39,8 +39,7 @@ def sites_of(plan: Plan, layout: Scalars) -> tuple[Scan, np.ndarray, str]:
         for name, dims in model.named_vars_to_dims.items()
         if dims
     }
-    aliases = {v: w.value(v) for w in plan.whitenings for v in w.originals}
-    return replace(scan, aliases=aliases, coords=coords), turn, ", ".join(irregular)
+    return replace(scan, aliases=plan.coordinates.derived, coords=coords), turn, ", ".join(irregular)
 
 
 def _grouped(layout: Scalars, turn: np.ndarray, is_normal: np.ndarray) -> Scan:

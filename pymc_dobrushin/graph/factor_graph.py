@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from pymc_dobrushin.graph.evaluate import Values, evaluate
+from pymc_dobrushin.graph.expr import Expr
 from pymc_dobrushin.graph.families import Family
-from pymc_dobrushin.graph.nodes import Source
-from pymc_dobrushin.graph.sources import Callback, Variable
+from pymc_dobrushin.graph.nodes import Source, walk
+from pymc_dobrushin.graph.sources import Callback, Reduction, Variable
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,15 @@ class FactorGraph:
 
     def __getitem__(self, name: str) -> Variable:
         return {variable.name: variable for variable in self.variables}[name]
+
+    @property
+    def expressions(self) -> list[Expr]:
+        """The families' expressions, and the terms of the reductions that they read, in a fixed order."""
+        found = [family.expr for family in self.families]
+        for expr in found:
+            reads = (node.data for node in walk([expr]) if node.op == "read")
+            found += {s.term: None for s in reads if isinstance(s, Reduction) and s.term not in found}
+        return found
 
     def log_density(self, state: Mapping[Any, np.ndarray]) -> float:
         values = Values({variable: state[variable] for variable in self.variables})

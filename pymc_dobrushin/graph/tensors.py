@@ -1,6 +1,6 @@
 """Array operations on tensors whose elements are one scalar expression."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -32,7 +32,7 @@ from pymc_dobrushin.graph.expr import (
     where,
 )
 from pymc_dobrushin.graph.functions import REDUCTIONS
-from pymc_dobrushin.graph.nodes import reduced_facts, walk
+from pymc_dobrushin.graph.nodes import Source, reduced_facts, walk
 from pymc_dobrushin.graph.sources import Reduction
 
 MAX_UNROLLED = 8
@@ -164,6 +164,25 @@ def matrix_times(matrix: Any, source: Any) -> Expr:
         return ZERO
     target = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
     return reduce_rows("sum", const(matrix.data) * read(source, matrix.indices), target, matrix.shape[0])
+
+
+def with_values(expr: Expr, values: Mapping[Source, Expr]) -> Expr:
+    """The expression with each of these sources replaced by a flat expression, in reductions too."""
+
+    def visit(node: Expr) -> Expr | None:
+        if node.upstream.isdisjoint(values):
+            return node
+        if node.op != "read" or not node.data.depends_on(values):
+            return None
+        source, index = node.data, transform(node.args[0], visit)
+        if source in values:
+            flat = values[source]
+        else:
+            fold = sum_rows if source.kind == "sum" else partial(reduce_rows, source.kind)
+            flat = fold(transform(source.term, visit), source.target, source.size)
+        return rows.take(flat, index.data) if index.is_const else rows.row_at(flat, index, source.size)
+
+    return transform(expr, visit)
 
 
 def _varies_along(expr: Expr, ndim: int, axes: Sequence[int]) -> bool:

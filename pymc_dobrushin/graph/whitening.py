@@ -80,6 +80,14 @@ class Whitening:
     def value(self, variable: Variable) -> Expr:
         return self._image(sparse.eye_array(self.group.size, format="csr")[self.span(variable)])
 
+    def displacement(self, variable: Variable) -> sparse.csr_array:
+        """The map from a change in one original alone to the change in the sites."""
+        columns = sparse.eye_array(self.group.size, format="csc")[:, self.span(variable)]
+        own = self.matrix[:, self.cuts[1] :].T @ columns
+        if not own.nnz:
+            return sparse.csr_array(self._solve(columns.toarray()))
+        return sparse.vstack([sparse.csr_array((self.cuts[1], variable.size)), own], format="csr")
+
     def on_own_axes(self, direction: np.ndarray) -> np.ndarray:
         """In the sites, a direction that moves only variables which keep their own axes."""
         return np.concatenate([np.zeros(self.cuts[1]), self.matrix[:, self.cuts[1] :].T @ direction])

@@ -66,7 +66,7 @@ class Scan:
     normal
         Whether each site is a block with a Gaussian conditional.
     aliases
-        The model's variables that whitening replaced, in terms of the layout's.
+        `Coordinates.derived`: the variables that a change of coordinates replaced.
     coords
         For a variable with named dimensions, the labels along each.
     """

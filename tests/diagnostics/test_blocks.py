@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
+from scipy import special, stats
 
 import pymc_dobrushin as dob
 from benchmarks import coverage_models, workloads
@@ -70,6 +71,19 @@ def test_a_chain_drawn_whole_has_the_bound_of_independent_draws():
     model = coverage_models.hidden_markov().model
     table = dob.summary(draw(model, blocks=[["z"]]), model=model)
     np.testing.assert_allclose(table["error_bound"], np.sqrt(np.log(40) / 2000) + 1 / 500)
+
+
+def test_recentred_effects_are_bounded_on_their_own_scale():
+    y = np.random.default_rng(0).normal(size=60)
+    with pm.Model() as model:
+        pm.Normal("y", pm.HalfNormal("tau", 2) * pm.Normal("z", shape=60), 0.05, observed=y)
+    table = dob.summary(draw(model, 1000), model=model)
+    assert (table["evidence"] == "estimated").all()
+    tau = np.linspace(0.4, 2, 1000)[:, None]
+    weights = special.softmax(stats.norm.logpdf(y, 0, np.hypot(tau, 0.05)).sum(1) - tau[:, 0] ** 2 / 8)
+    truth = weights @ np.hstack([y * tau / (tau**2 + 0.05**2), tau])
+    assert (abs(table["mean"] - truth) < table["error_bound"]).all()
+    assert (table["error_bound"] / table["mcse_mean"]).median() < 20
 
 
 def thinned_counts():
