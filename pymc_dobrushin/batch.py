@@ -19,6 +19,8 @@ from pymc_dobrushin.plan import Plan, make_plan
 
 # The chains meet this often, so that an interrupt is answered soon and finds them all at one draw.
 _ROUND_SECONDS = 0.2
+# Threads share one chain's work only if its phases take this long on average.
+_SHARED_SECONDS = 4e-4
 _pytensor_in_use = threading.RLock()
 
 
@@ -105,6 +107,9 @@ class Batch:
                 end = min(done + size, 0 if done < 0 else 1 if done == 0 else self.draws)
                 tick = perf_counter()
                 list((pool.map if min(cores, len(chains)) > 1 else map)(advance, chains))
+                if done == -tune and self._is_worth_sharing(perf_counter() - tick, cores // len(chains)):
+                    for chain in chains:
+                        chain.share_work(pool, cores // len(chains))
                 if end - done == size:
                     size = max(1, min(16 * size, int(size * _ROUND_SECONDS / (perf_counter() - tick + 1e-6))))
                 if (done := end) == 1:
@@ -112,6 +117,12 @@ class Batch:
                 report((tune + done) * len(chains))
         seconds = perf_counter() - began
         return max(done, 0), first, [chain.position for chain in chains], seconds
+
+    def _is_worth_sharing(self, draw_seconds: float, threads: int) -> bool:
+        """The clock may decide this, since the draws do not depend on it."""
+        phases = self.plan.program.phases
+        is_divisible = threads > 1 and any(len(starts) > 2 for starts in phases)
+        return is_divisible and draw_seconds > _SHARED_SECONDS * len(phases) * self.plan.settings.sweeps
 
     def run_on(
         self, executor: Executor, starts: Sequence[Position], tune: int, report: Callable[[int], Any]

@@ -1,12 +1,15 @@
 """One chain: a plan's compiled sweep on its own memory. Both `step.py` and `sampling.py` drive this."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from pymc_dobrushin.backend.loops import assign, refreshed
-from pymc_dobrushin.backend.program import CLOCK, Machine, Program, Stage, buffer, library
+from pymc_dobrushin.backend.program import CLOCK, Machine, Program, Run, Stage, buffer, library
+from pymc_dobrushin.backend.team import Team
 from pymc_dobrushin.errors import ConditionalError
 from pymc_dobrushin.graph.nodes import Source
 from pymc_dobrushin.graph.tensors import Tensor
@@ -68,12 +71,11 @@ class Chain:
             for source, out in zip(recorder.sources, outputs, strict=True)
         ]
         sweep = self._machine.link(plan.program)
-        recording = self._machine.link(Program.of([(recorder.stages + copies, [0])]))
-        self._draw, self._warm_up = (
-            self._machine.entry(
-                library("driver.run_draws", CLOCK, sweep, len(sweep), plan.settings.sweeps, recording, n)
-            )
-            for n in (len(recording), 0)
+        recording = self._machine.link(Program.of([Run(recorder.stages + copies)]))
+        sweeps, count = plan.settings.sweeps, len(recording)
+        self._draw, self._warm_up, self._record = (
+            self._machine.entry(library("driver.run_draws", CLOCK, sweep, len(sweep), k, recording, n))
+            for k, n in ((sweeps, count), (sweeps, 0), (0, count))
         )
         self._clock = self._machine.clock
 
@@ -114,6 +116,21 @@ class Chain:
     def warm_up(self, draws: int) -> None:
         if code := self._warm_up(0, draws):
             raise self._failure(code)
+
+    def share_work(self, pool: Executor, threads: int) -> None:
+        """From now on, sweep on this many threads: the caller's, and others from the pool."""
+        team = Team(self._machine, self.plan.program, threads)
+
+        def run(start: int, stop: int, is_kept: bool) -> int:
+            for draw in range(start, stop):
+                for _ in range(self.plan.settings.sweeps):
+                    if code := team.sweep(pool):
+                        return code
+                if is_kept:
+                    self._record(draw, draw + 1)
+            return 0
+
+        self._draw, self._warm_up = partial(run, is_kept=True), partial(run, is_kept=False)
 
     def _failure(self, code: int) -> ConditionalError:
         program = self.plan.program

@@ -111,8 +111,8 @@ def sample(
     chains : int, default 4
         The number of chains.
     cores : int, optional
-        Threads that run chains, by default one a chain up to the number of CPUs. The draws do not
-        depend on it.
+        Threads to use, by default the number of CPUs. Those that the chains leave over share the
+        sweeps of a large model. The draws do not depend on it.
     step : SystematicGibbs, optional
         A step for all the free variables, to set `sweeps`, `order`, `blocks` or `exact`.
     var_names : list of str, optional

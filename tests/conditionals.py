@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_dobrushin.backend.loops import refreshed
-from pymc_dobrushin.backend.program import Machine, Program
+from pymc_dobrushin.backend.program import Machine, Program, Run
 from pymc_dobrushin.chain import Chain, Recorder
 from pymc_dobrushin.errors import ConditionalError
 from pymc_dobrushin.graph import algebra
@@ -46,8 +46,6 @@ def assert_same_log_density(model, count=3, seed=0):
     states = list(map(lowered.state_of, points))
     states = [state for state in states if all(np.isfinite(value).all() for value in state.values())]
     ours, theirs = (np.array([f(state) for state in states]) for f in (lowered.graph.log_density, logp))
-    # Outside a variable's support, the terms that read it may be NaN.
-    theirs[np.isnan(theirs) & np.isneginf(ours)] = -np.inf
     assert np.isfinite(ours[0]), f"the log density is {ours[0]} at a possible state"
     assert_close(ours - ours[0], theirs - theirs[0], "the joint log density")
     return lowered, logp, states[count - 1]
@@ -68,9 +66,14 @@ def _in_sampler_coordinates(lowered, density):
             raw, correction = density.to_state(point), jacobian(point)
             values |= {v.name: raw[v.name] for v in kept}
         try:
-            return density(values) + correction
+            found = density(values) + correction
         except IndexError:  # A latent index has left its support.
             return -np.inf
+        # Outside a variable's support, the terms that read it may be NaN.
+        is_outside = any(
+            ((state[v] < lo) | (state[v] > hi)).any() for v, (lo, hi) in lowered.graph.bounds.items()
+        )
+        return -np.inf if np.isnan(found) and is_outside else found
 
     return logp
 
@@ -196,7 +199,7 @@ def _after(stages, graph, state):
     for variable in graph.variables:
         machine[variable][:] = state[variable]
     reads = [source for stage in stages for source in stage.call.sources]
-    machine.runner(Program.of([(list(refreshed(reads, set())), [0]), (stages, [0])]))()
+    machine.runner(Program.of([Run(list(refreshed(reads, set()))), Run(stages, slice(1))]))()
     return machine
 
 
@@ -215,7 +218,7 @@ def _assert_compiled_density(conditional, state, rng):
     expected = site.from_terms(x) + evaluate(scale.log_jacobian, site.values, x=t)
     density = by_density.density(conditional, scale, len(t))
     machine = _after(density.stages, graph, state)
-    machine.runner(Program.of([(list(refreshed(density.kernel.sources, set())), [0])]))()
+    machine.runner(Program.of([Run(list(refreshed(density.kernel.sources, set())))]))()
     machine[density.points][: len(t)] = t
     machine.entry(density.kernel)(site.number, len(t))
     inside = (site.lower <= x) & (x <= site.upper)

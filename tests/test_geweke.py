@@ -118,7 +118,7 @@ MODELS = {
     spike_and_slab: {"indicator with normal", "adaptive rejection"},
     regression: {"joint normal", "adaptive rejection"},
     weak_centred_effects: {"gamma", "slice stretch"},
-    strong_non_centred_effects: {"joint normal", "adaptive rejection"},
+    strong_non_centred_effects: {"joint normal", "inversion"},
     robust: {"slice"},
     bounded_by_a_parent: {"adaptive rejection"},
     hidden_chain: {"forward filtering, backward sampling", "beta"},

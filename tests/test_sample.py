@@ -15,7 +15,8 @@ from pytensor.compile.ops import wrap_py
 from scipy.signal import lfilter
 
 import pymc_dobrushin as dob
-from pymc_dobrushin import SystematicGibbs, sampling
+from pymc_dobrushin import SystematicGibbs, batch, sampling
+from pymc_dobrushin.backend.team import Team
 from pymc_dobrushin.convergence import convergence_warnings, rhat_and_ess
 from pymc_dobrushin.dispersal import starting_states
 from tests.harness import assert_means
@@ -215,3 +216,27 @@ def test_convergence_warnings_name_the_variables(caplog):
         pm.Normal("b", pm.Normal("a"), 0.01)
         dob.sample(step=SystematicGibbs(blocks=None), random_seed=1, progressbar=False)
     assert "R-hat is above 1.01 for a, b" in caplog.text
+
+
+def large_fields(side=150):
+    counts = np.random.default_rng(0).poisson(2, (side, side))
+    with pm.Model() as model:
+        x, z = (
+            pm.Normal("x", shape=counts.shape),
+            dob.spins.Potts("z", dob.spins.lattice(counts.shape), 3, 0.4),
+        )
+        pm.Potential("smooth", -pm.Gamma("tau", 2, 2) * ((x[1:] - x[:-1]) ** 2).sum())
+        pm.Binomial("y", pm.Poisson("n", pm.math.exp(x + z / 3)), 0.5, observed=counts)
+    return model
+
+
+def test_threads_within_a_chain_give_the_same_draws(monkeypatch):
+    monkeypatch.setattr(batch, "_SHARED_SECONDS", 0)
+    sweeps, sweep = [], Team.sweep
+    monkeypatch.setattr(Team, "sweep", lambda *args: sweeps.append(1) or sweep(*args))
+    step = dob.SystematicGibbs(model=large_fields(), blocks=None, sweeps=2)
+    assert {u.variables[0].name for u in step.current_plan().updates if u.together} == {"x", "z", "n"}
+    alone, *shared = (run(dob.sample, step.model, 5, tune=2, chains=1, cores=k, step=step) for k in (1, 2, 5))
+    assert len(sweeps) == 2 * 2 * 6
+    for idata in shared:
+        assert_same(idata, alone)

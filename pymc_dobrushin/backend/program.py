@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,15 @@ _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctyp
 def buffer(size: int, name: str = "buffer") -> Source:
     """Working memory of `size` floats, which each chain has to itself."""
     return Source(name=name, size=size, serial=-2)
+
+
+class _Workspace(Source):
+    pass
+
+
+def workspace(size: int) -> Source:
+    """Memory that a kernel needs only while it runs, which each thread has to itself."""
+    return _Workspace(name="workspace", size=size, serial=-2)
 
 
 # As integers: the chain's seed, the number of sweeps done, the instruction that failed, and the draw.
@@ -66,31 +75,46 @@ class Stage:
         return cls(call, np.asarray(starts[:-1]), np.asarray(starts[1:]))
 
 
+class Run(NamedTuple):
+    """Stages to run for each of some classes in turn. Each span in `together` may run on threads instead."""
+
+    stages: Sequence[Stage]
+    classes: slice = slice(None)
+    together: Sequence[tuple[int, int]] = ()
+
+
 @dataclass(frozen=True)
 class Program:
-    """Each row of `instructions` is the number of a call, and its `lo` and `hi`."""
+    """Each row of `instructions` is the number of a call, and its `lo` and `hi`.
+
+    Each of `phases` lists where some tasks start, and then where the last ends. They may run at once.
+    """
 
     calls: tuple[Call, ...]
     instructions: np.ndarray
+    phases: tuple[np.ndarray, ...]
 
     @classmethod
-    def of(cls, runs: Iterable[tuple[Sequence[Stage], Any]]) -> "Program":
-        """Run each list of stages on the given classes, one class after another."""
+    def of(cls, runs: Iterable[Run]) -> "Program":
         numbers: dict[Call, int] = {}
-        blocks = [np.zeros((0, 3), np.int64)]
-        for stages, classes in runs:
-            block = [
-                np.stack(
-                    np.broadcast_arrays(
-                        numbers.setdefault(s.call, len(numbers)), s.lo[classes], s.hi[classes]
-                    ),
-                    -1,
-                )
-                for s in stages
-            ]
-            blocks += [np.stack(block, -2).reshape(-1, 3)] if block else []
-        instructions = np.concatenate(blocks).astype(np.int64)
-        return cls(tuple(numbers), instructions[instructions[:, 1] < instructions[:, 2]])
+        blocks, phases, done, serial_from = [np.zeros((0, 3), np.int64)], [], 0, 0
+        for run in (run for run in runs if run.stages):
+            parts = (
+                (numbers.setdefault(s.call, len(numbers)), s.lo[run.classes], s.hi[run.classes])
+                for s in run.stages
+            )
+            block = np.stack([np.stack(np.broadcast_arrays(*part), -1) for part in parts], -2).astype(
+                np.int64
+            )
+            is_needed = block[..., 1] < block[..., 2]
+            blocks.append(block[is_needed])
+            starts = done + np.append(0, is_needed.sum(axis=1).cumsum())
+            done = starts[-1]
+            for first, stop in run.together:
+                phases += [np.array([serial_from, starts[first]]), starts[first : stop + 1]]
+                serial_from = starts[stop]
+        phases.append(np.array([serial_from, done]))
+        return cls(tuple(numbers), np.concatenate(blocks), tuple(p for p in phases if p[0] < p[-1]))
 
 
 def _aligned_zeros(size: int) -> np.ndarray:
@@ -100,15 +124,18 @@ def _aligned_zeros(size: int) -> np.ndarray:
 
 
 class Machine:
-    """One chain's memory, and the argument tables that point into it."""
+    """One chain's memory, and the argument tables that point into it. A thread's shares that of `parent`."""
 
-    def __init__(self) -> None:
+    def __init__(self, parent: "Machine | None" = None) -> None:
+        self._parent = parent
         self._memory: dict[Source, np.ndarray] = {}
         self._tables: dict[Call, np.ndarray] = {}
         self._alive: list[Any] = []
         self.exception: BaseException | None = None
 
     def __getitem__(self, source: Source) -> np.ndarray:
+        if self._parent and not isinstance(source, _Workspace):
+            return self._parent[source]
         if source not in self._memory:
             self._memory[source] = _aligned_zeros(source.size)
         return self._memory[source]

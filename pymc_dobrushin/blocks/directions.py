@@ -112,7 +112,7 @@ def displacing(
     update = best_update(Conditional(line := compress(line), single_sites(line, distance)), exact)
     is_last = np.arange(update.classes) == update.classes - 1
     after = [Stage(s.call, s.lo * is_last, s.hi * is_last) for s in (*moves, assign(distance, ZERO))]
-    return replace(update, stages=(*update.stages, *after), maintains=frozenset())
+    return replace(update, stages=(*update.stages, *after), maintains=frozenset(), together=())
 
 
 def shift_update(graph: FactorGraph, group: Group, direction: np.ndarray, exact: bool) -> Update:

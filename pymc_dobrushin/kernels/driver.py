@@ -6,13 +6,19 @@ from pymc_dobrushin.backend.native import floats, inlined, invoke, longs
 
 
 @inlined
-def run_instructions(instructions: Any, count: int, clock: Any) -> int:
-    for i in range(count):
+def run_instructions(instructions: Any, lo: int, hi: int, clock: Any) -> int:
+    for i in range(lo, hi):
         code = invoke(instructions[3 * i], instructions[3 * i + 1], instructions[3 * i + 2])
         if code != 0:
             clock[2] = i
             return code
     return 0
+
+
+@inlined
+def run_range(a: Any, lo: int, hi: int) -> int:
+    """Arguments: 1 the clock, 2 the instructions."""
+    return run_instructions(longs(a[2]), lo, hi, longs(a[1]))
 
 
 @inlined
@@ -25,12 +31,12 @@ def run_draws(a: Any, lo: int, hi: int) -> int:
     clock = longs(a[1])
     for draw in range(lo, hi):
         for _ in range(a[4]):
-            code = run_instructions(longs(a[2]), a[3], clock)
+            code = run_instructions(longs(a[2]), 0, a[3], clock)
             if code != 0:
                 return code
             clock[1] += 1
         clock[3] = draw
-        code = run_instructions(longs(a[5]), a[6], clock)
+        code = run_instructions(longs(a[5]), 0, a[6], clock)
         if code != 0:
             return code
     return 0

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pymc_dobrushin.backend.density import Terms, density_kernel
-from pymc_dobrushin.backend.program import Call, Stage, buffer
+from pymc_dobrushin.backend.program import Call, Stage, workspace
 from pymc_dobrushin.graph import algebra, rows, smoothness
 from pymc_dobrushin.graph.evaluate import enclose
 from pymc_dobrushin.graph.expr import ZERO, Expr, at, call, coefficient_of, const, read, symbol, total, where
@@ -106,7 +106,7 @@ def density(
         merged[key] = replace(edges, expr=edges.expr + merged[key].expr) if key in merged else edges
     terms = [Terms(with_derivatives(edges.expr), edges.site) for edges in merged.values()]
     terms += [Terms([at(edges.expr, scale.value)], edges.site, "veto") for edges in site.vetoes]
-    points, results = buffer(capacity), buffer(capacity * (derivatives + 1))
+    points, results = workspace(capacity), workspace(capacity * (derivatives + 1))
     per_site = with_derivatives(_from_statistics(site, table, scale))
     kernel = slopes = density_kernel(per_site, terms, site.size, points, results)
     if derivatives and rows_of(residual) >= 64 * site.size:
@@ -200,7 +200,7 @@ def _by_table(
             lowest, stages = enumeration.from_the_lowest_values(site)
             found = replace(found, stages=found.stages + stages)
     return _update(
-        site, name, kernel, scale, found, buffer(3 * KNOTS), is_concave, table, len(columns), lowest
+        site, name, kernel, scale, found, workspace(3 * KNOTS), is_concave, table, len(columns), lowest
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,13 @@ from pymc_dobrushin.graph.expr import (
     where,
 )
 from pymc_dobrushin.graph.factor_graph import FactorGraph
-from pymc_dobrushin.graph.focus import Edges, focus
+from pymc_dobrushin.graph.focus import Edges, Focus, focus
 from pymc_dobrushin.graph.moves import Move
 from pymc_dobrushin.graph.nodes import SITE, Source
 from pymc_dobrushin.updates.tables import Column, hoisted, tabulate
 from pymc_dobrushin.updates.update import Sites, Update
+
+PART_ROWS = 32_768
 
 
 def colour(sites: int, links: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
@@ -48,6 +51,18 @@ def colour(sites: int, links: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
             0, sites
         )
     return colours
+
+
+def _cuts(found: Focus, colours: np.ndarray) -> np.ndarray:
+    """Where to cut large colours into parts that fit a processor's cache, and that threads can share out."""
+    size, (variable, *_) = found.move.size, found.move.variables
+    # A guarded term is run whole for each class.
+    if variable.simplex or any(edges.owner is not None for edges in found.edges):
+        return colours
+    work = np.cumsum(sum((np.bincount(e.site, minlength=size) for e in found.edges), np.ones(size, int)))
+    spans = np.flatnonzero((np.diff(np.append(0, work)[colours]) > 2 * PART_ROWS) & (np.diff(colours) > 1))
+    marks = (np.arange(work[colours[c]], work[colours[c + 1] - 1] - PART_ROWS // 2, PART_ROWS) for c in spans)
+    return np.searchsorted(work, np.concatenate([np.zeros(0, int), *marks]))
 
 
 def _limits(test: Expr, is_integer: bool) -> tuple[Expr, Expr] | None:
@@ -74,7 +89,8 @@ class Conditional:
     """The conditionals of a move's sites, which are renumbered in scan order.
 
     Sites of one class are independent given the rest; class c is sites `classes[c]` up to
-    `classes[c + 1]`. With `in_order`, the sites keep their order and each is a class.
+    `classes[c + 1]`. `colours` are the same before the large ones were cut.
+    With `in_order`, the sites keep their order and each is a class.
     """
 
     def __init__(self, graph: FactorGraph, move: Move, in_order: bool = False) -> None:
@@ -83,7 +99,8 @@ class Conditional:
         self.graph = graph
         self.focus = found.reordered(np.argsort(colours, kind="stable"))
         self.move, self.x, self.size = self.focus.move, move.x, move.size
-        self.classes = np.concatenate([[0], np.cumsum(np.bincount(colours))])
+        self.colours = np.concatenate([[0], np.cumsum(np.bincount(colours))])
+        self.classes = np.union1d(self.colours, _cuts(self.focus, self.colours))
         self.terms = [e for e in self.focus.edges if not e.is_constraint]
         self.constraints = [e for e in self.focus.edges if e.is_constraint]
         self.curvature = Curvature(dict(graph.bounds))
@@ -213,6 +230,9 @@ class Conditional:
             classes=len(self.classes) - 1,
             label=self.move.label,
             maintains=frozenset(self.focus.patches),
+            together=tuple(
+                (a, b) for a, b in pairwise(np.searchsorted(self.classes, self.colours).tolist()) if b > a + 1
+            ),
         )
 
 

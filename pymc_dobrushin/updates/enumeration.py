@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_dobrushin.backend.loops import Alternatives, Store, row_loop
-from pymc_dobrushin.backend.program import Stage, buffer, library
+from pymc_dobrushin.backend.program import Stage, library, workspace
 from pymc_dobrushin.graph import algebra, rows
 from pymc_dobrushin.graph.evaluate import Values, evaluate
 from pymc_dobrushin.graph.expr import (
@@ -156,7 +156,7 @@ def log_weights(site: Conditional) -> tuple[Source, int, list[Stage]]:
 
 def _draw(site: Conditional, table: Source, least: float, count: int) -> Stage:
     return site.draw(
-        "finite.draw_categorical", table, int(least), count, buffer(count * min(TILE, site.size))
+        "finite.draw_categorical", table, int(least), count, workspace(count * min(TILE, site.size))
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from pymc_dobrushin.backend.loops import refreshed
-from pymc_dobrushin.backend.program import Machine, Program, Stage
+from pymc_dobrushin.backend.program import Machine, Program, Run, Stage
 from pymc_dobrushin.graph.factor_graph import FactorGraph
 from pymc_dobrushin.graph.moves import Move
 from pymc_dobrushin.graph.nodes import Source
@@ -28,7 +28,7 @@ class LogConditional:
         ]
         # Nothing moves between classes here, so one pass of each stage serves them all.
         whole = [Stage(s.call, s.lo.min(keepdims=True), s.hi.max(keepdims=True)) for s in found.stages]
-        self._prepare = self._machine.runner(Program.of([([*refreshed(reads, set()), *whole], [0])]))
+        self._prepare = self._machine.runner(Program.of([Run([*refreshed(reads, set()), *whole])]))
         self._evaluate = self._machine.entry(found.kernel)
 
     def load(self, state: Mapping[Source, np.ndarray]) -> None:

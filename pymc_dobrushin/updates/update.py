@@ -46,6 +46,8 @@ class Update:
         The derived sources that the stages keep up to date.
     collapsed
         Whether some other variable is summed out of the conditional.
+    together
+        Spans of classes that are conditionally independent of one another too.
     """
 
     name: str
@@ -57,6 +59,7 @@ class Update:
     maintains: frozenset[Source] = field(default_factory=frozenset)
     note: str = ""
     collapsed: bool = False
+    together: tuple[tuple[int, int], ...] = ()
 
     @property
     def variables(self) -> tuple[Variable, ...]:
