@@ -11,7 +11,8 @@ from scipy import special, stats
 from examples import change_point, variable_selection
 from tests.harness import assert_means
 
-DOCS = Path(__file__).parents[1] / "docs"
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def log_evidence(X, y, prior_variance, noise_variances):
@@ -42,9 +43,29 @@ def test_variable_selection():
     assert_means(variable_selection.main().posterior["included"], chance, sd=spread)
 
 
-@pytest.mark.parametrize("page", ["sampling.md", "jags.md"])
+def code_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
 def test_the_manual_s_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks, names = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL), {}
-    exec("\n".join(blocks), names)
-    assert np.isfinite(names["idata"].posterior["rate"]).all()
+    exec(code_of(page), names := {})
+    assert all(np.isfinite(draws).all() for draws in names["idata"].posterior.data_vars.values())
+
+
+def test_the_readme_shows_real_output(capsys):
+    """Another processor may give other draws, so the figures need only be close."""
+    exec(code_of(ROOT / "README.md"), {})
+    outputs = capsys.readouterr().out, (ROOT / "README.md").read_text("utf-8")
+    found, shown = (
+        np.array([row.split() for row in re.findall(r"^(?:mu|sigma) .*", o, re.M)]) for o in outputs
+    )
+    np.testing.assert_array_equal(found[:, -2:], shown[:, -2:])
+    np.testing.assert_allclose(found[:, 1:-2].astype(float), shown[:, 1:-2].astype(float), rtol=0.2)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
