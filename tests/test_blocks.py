@@ -11,6 +11,7 @@ from pymc_dobrushin.graph.compress import compress
 from pymc_dobrushin.graph.layout import Layout
 from pymc_dobrushin.graph.model import LoweredModel
 from tests.harness import assert_follows_cdf, assert_joint_law, assert_means, enumerate_law
+from tests.random_models import random_model
 from tests.small_models import DRIVERS, run
 from validation.moments import effective_size
 
@@ -322,3 +323,18 @@ def test_compressing_keeps_the_density(seed):
     np.testing.assert_allclose(*(np.diff([g.log_density(s) for s in states]) for g in (graph, short)), 1e-9)
     if seed < 6:
         assert sum(f.size for f in short.families) < sum(f.size for f in graph.families) / 2
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("seed", [4, 5, 6, 13, 19, 134, 139])
+def test_auto_agrees_with_single_sites_on_random_models(seed):
+    model = random_model(seed)
+    (blocked, kinds), (single, plain) = (sampled(model, 4000, blocks=blocks) for blocks in ("auto", None))
+    assert kinds != plain
+    for rv in model.free_RVs:
+        ranks = stats.rankdata(
+            np.concatenate([blocked[rv.name], single[rv.name]]).reshape(16_000, -1), axis=0
+        )
+        first, second = ranks.reshape(2, 2, 4000, -1)
+        error = second.std((0, 1)) / np.sqrt(effective_size(second))
+        assert_means(first, second.mean((0, 1)), error)

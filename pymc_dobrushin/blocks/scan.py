@@ -295,21 +295,21 @@ class Scan:
             for v in self.labels + self._variables
             if v in graph.variables and v not in claimed + self.summed
         ]
-        unlocked = unlock(graph, rest, self._settings.exact)
+        unlocked = unlock(graph, rest + claimed + [w.sites for w in self.whitenings], self._settings.exact)
         found = list(unlocked.updates)
         for variable in rest:
             lower, upper = graph.bounds[variable]
             found += self._single_sites(
                 graph, variable, np.flatnonzero((lower < upper) & ~unlocked.taken[variable])
             )
-        found = [unlocked.noted(update) for update in found] + [build(graph) for _, build in self._blocks]
+        found += [build(graph) for _, build in self._blocks]
         for whitening in self.whitenings:
             for start, stop in pairwise(whitening.cuts):
                 found += self._single_sites(graph, whitening.sites, np.arange(start, stop))
         found += [build(graph) for build in self._extras]
         for variable in self.summed:
             found += self._single_sites(self.graph, variable, np.arange(variable.size))
-        return list(map(self._explained, found))
+        return [self._explained(unlocked.noted(update)) for update in found]
 
 
 def _joint(choice: linear.Choice, graph: FactorGraph) -> Update:
