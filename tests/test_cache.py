@@ -8,8 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numba
+import numpy as np
+import pymc as pm
 import pytest
 
+import pymc_dobrushin as dob
+from benchmarks.workloads import hmm, ising, mixture
 from pymc_dobrushin.backend import cache
 
 # The package's own __init__ is skipped, since importing PyMC would take most of each test's time.
@@ -132,3 +136,29 @@ def test_the_least_recently_used_entries_make_room(root, monkeypatch):
         was_cached(n)
         assert len(entries(root)) <= 4
     assert not was_cached(1)
+
+
+def regression(size, seed):
+    x = (rng := np.random.default_rng(seed)).normal(3, 1, size)
+    with pm.Model() as model:
+        mean = pm.Normal("a", 0, 10 + seed) + pm.Normal("b", seed / 7, 10) * x
+        pm.Normal("y", mean, pm.HalfNormal("sigma", 1 + rng.random()), observed=rng.normal(x))
+    return model, []
+
+
+@pytest.mark.parametrize(
+    ("build", "sizes"),
+    [
+        (regression, (20, 50, 5000)),
+        (ising, (8, 33, 128)),
+        (mixture, (50, 300, 10_000)),
+        (hmm, (30, 200, 5000)),
+    ],
+)
+def test_new_data_sizes_and_constants_compile_nothing(build, sizes):
+    def kernels(size, seed):
+        calls = dob.SystematicGibbs(model=build(size, seed)[0]).current_plan().program.calls
+        return {arg.kernel for call in calls for arg in (call, *call.args) if hasattr(arg, "kernel")}
+
+    first, *later = (kernels(size, seed) for seed, size in enumerate(sizes, 1))
+    assert set().union(*later) <= first

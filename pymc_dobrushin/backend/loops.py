@@ -85,7 +85,7 @@ def _segment_starts(exprs: list[Expr], site: np.ndarray, classes: np.ndarray) ->
     steps = [step for column in indices if ((step := np.diff(column.data)) != 1).any()]
     for step in steps:
         is_start[1:-1] |= step != max(_STRIDES, key=lambda stride: np.count_nonzero(step[:1000] == stride))
-    return np.flatnonzero(is_start) if steps and len(site) >= 2 * LONG_SEGMENT * is_start.sum() else None
+    return np.flatnonzero(is_start) if steps and len(site) >= 2 * is_start.sum() else None
 
 
 def row_loop(
