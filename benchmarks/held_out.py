@@ -122,16 +122,16 @@ def factorisation(ratings: int = 20_000, seed: int = 39) -> Workload:
     return model, ["sigma", "fitted"]
 
 
-def grouped_counts(rows: int = 5000, groups: int = 100, seed: int = 40) -> Workload:
-    """A Poisson regression with non-centred group effects."""
+def blocks_in_a_network(nodes: int = 150, seed: int = 41) -> Workload:
+    """A stochastic block model. Its labels cannot be summed out, so NUTS has no form of it."""
     rng = np.random.default_rng(seed)
-    group, x = rng.integers(groups, size=rows), rng.normal(size=(rows, 4))
-    y = rng.poisson(np.exp(0.5 + x @ [0.3, -0.2, 0.1, 0] + rng.normal(0, 0.5, groups)[group]))
+    block, (i, j) = rng.integers(3, size=nodes), np.triu_indices(nodes, 1)
+    y = rng.random(len(i)) < np.where(block[i] == block[j], 0.2, 0.07)
     with pm.Model() as model:
-        effect = pm.HalfNormal("spread", 1) * pm.Normal("offset", shape=groups)
-        fit = pm.Normal("a", 0, 5) + pm.math.dot(x, pm.Normal("b", 0, 1, shape=4)) + effect[group]
-        pm.Poisson("y", pm.math.exp(fit), observed=y)
-    return model, ["spread", "a", "b"]
+        z = pm.Categorical("z", np.ones(3) / 3, shape=nodes, initval=block)
+        within, between = pm.Beta("within", 1, 1), pm.Beta("between", 1, 1)
+        pm.Bernoulli("y", pt.where(pt.eq(z[i], z[j]), within, between), observed=y)
+    return model, ["within", "between"]
 
 
 NUTS = {"nutpie": 1, "nutpie-low-rank": 1}
@@ -145,5 +145,5 @@ HELD_OUT = {
     "varying_slopes": Case(varying_slopes, NUTS),
     "overdispersed": Case(overdispersed, NUTS),
     "factorisation": Case(factorisation, {"nutpie": 1}),
-    "grouped_counts": Case(grouped_counts, {"nutpie": 1}),
+    "blocks_in_a_network": Case(blocks_in_a_network, {"pymc": 4}),
 }

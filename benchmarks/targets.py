@@ -12,7 +12,7 @@ from pymc.step_methods.compound import BlockedStep
 
 import pymc_dobrushin
 from benchmarks import varied, workloads
-from benchmarks.case import most_draws, recorded
+from benchmarks.case import most_draws, observed, recorded
 from benchmarks.compare import CASES
 from benchmarks.harness import Failed, fill, isolated, peak_megabytes, print_table, verdict
 from benchmarks.peer_forms import WORKLOADS
@@ -52,6 +52,7 @@ LARGE = {
     "ising_million": (partial(workloads.ising, 1000), 20),
     "mixture_million": (partial(workloads.mixture, 1_000_000), 20),
 }
+LATTICES = ["ising", "ising512", "potts"]
 GROWN = {"ising": (100, 316), "mixture": (10_000, 100_000)}
 
 
@@ -174,6 +175,42 @@ def cores(name: str) -> list:
     return [one, two, one / two, verdict(one >= 1.7 * two)]
 
 
+def as_spin_variable(name: str) -> Workload:
+    y, spins = observed(CASES[name].build()[0]), pymc_dobrushin.spins
+    with pm.Model() as model:
+        if name == "potts":
+            pm.Normal("y", spins.Potts("z", spins.lattice(y.shape), 4, 0.6), 0.6, observed=y)
+        else:
+            pm.Normal("y", spins.Ising("z", spins.lattice(y.shape), 0.3), 1, observed=y)
+    return model, []
+
+
+def spin_variables(name: str) -> list:
+    """spins.Ising and spins.Potts are as fast as the same models written by hand, to within 5%."""
+
+    def times() -> list[float]:
+        builds = CASES[name].build, partial(as_spin_variable, name)
+        runs = [[gibbs_draw_seconds(build, "sample", FIELD_THINNING) for build in builds] for _ in range(3)]
+        return np.min(runs, axis=0) * 1e6 / FIELD_THINNING
+
+    by_hand, ours = isolated(times, CAP)
+    return [by_hand, ours, by_hand / ours, verdict(ours <= 1.05 * by_hand)]
+
+
+def exact_analysis(name: str) -> list:
+    """FiniteChain analyses 4,096 states in under 30 s."""
+
+    def seconds() -> float:
+        start = perf_counter()
+        with pm.Model():
+            pymc_dobrushin.spins.Ising("s", pymc_dobrushin.spins.lattice((3, 4)), 0.4)
+            chain = pymc_dobrushin.finite.FiniteChain()
+        _ = chain.transition_matrix, chain.mixing_time(0.01), chain.spectral_gap, chain.entropy_decay_rate
+        return perf_counter() - start
+
+    return [elapsed := isolated(seconds, CAP), verdict(elapsed < 30)]
+
+
 # Each target's measurement, its columns, its default models, and the models it accepts.
 TARGETS = {
     "speedup": (speedup, "PyMC (sweeps/s), Gibbs (sweeps/s), Ratio, Target", ["ising", "mixture"], CASES),
@@ -192,6 +229,8 @@ TARGETS = {
         ["hierarchical", "nmixture"],
         CASES,
     ),
+    "spins": (spin_variables, "By hand (us), spins (us), Ratio, Target", LATTICES, LATTICES),
+    "finite": (exact_analysis, "Time (s), Target", ["ising"], ["ising"]),
     "cores": (cores, "One core (s), Two cores (s), Ratio, Target", ["ising", "mixture", "logistic"], CASES),
 }
 

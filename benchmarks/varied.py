@@ -1,4 +1,4 @@
-"""Eight models of other kinds, on simulated data, which guided tuning too. Each aims at 2x its best peer."""
+"""Models of other kinds, on simulated data, which guided tuning too. Each aims at 2x its best peer."""
 
 from functools import partial
 
@@ -140,6 +140,18 @@ def network_field(model: pm.Model) -> MarkovField:
     return MarkovField(observed(model)[:, None] * np.log(rates) - rates, model["friends"].get_value(), 0.3)
 
 
+def grouped_counts(rows: int = 5000, groups: int = 100, seed: int = 40) -> Workload:
+    """A Poisson regression with non-centred group effects."""
+    rng = np.random.default_rng(seed)
+    group, x = rng.integers(groups, size=rows), rng.normal(size=(rows, 4))
+    y = rng.poisson(np.exp(0.5 + x @ [0.3, -0.2, 0.1, 0] + rng.normal(0, 0.5, groups)[group]))
+    with pm.Model() as model:
+        effect = pm.HalfNormal("spread", 1) * pm.Normal("offset", shape=groups)
+        fit = pm.Normal("a", 0, 5) + pm.math.dot(x, pm.Normal("b", 0, 1, shape=4)) + effect[group]
+        pm.Poisson("y", pm.math.exp(fit), observed=y)
+    return model, ["spread", "a", "b"]
+
+
 FAILURE_RATES = """
     alpha ~ dexp(1); beta ~ dgamma(1, 0.5)
     for (i in 1:length(y)) { rate[i] ~ dgamma(alpha, beta); y[i] ~ dpois(rate[i] * hours[i]) }
@@ -185,5 +197,6 @@ VARIED = {
         latent_class, {"nutpie": 1}, marginal=partial(latent_class, marginal=True), jags=Jags(LATENT_CLASS)
     ),
     "crossed": Case(crossed, {"nutpie": 1}, jags=Jags(CROSSED, glm=True)),
+    "grouped_counts": Case(grouped_counts, {"nutpie-low-rank": 1}),
     "network": Case(network, {"thrml": 1, "dwave": 1}, markov_field=network_field),
 }

@@ -9,7 +9,8 @@ from typing import Any
 import pandas as pd
 
 from pymc_dobrushin.backend.program import Program
-from pymc_dobrushin.blocks.scan import Scan
+from pymc_dobrushin.blocks import automatic, requested
+from pymc_dobrushin.blocks.sweep import Sweep
 from pymc_dobrushin.graph.coordinates import Coordinates
 from pymc_dobrushin.graph.factor_graph import FactorGraph
 from pymc_dobrushin.graph.model import LoweredModel
@@ -74,17 +75,17 @@ def _is_one_by_one(update: Update) -> bool:
     return update.classes == update.size == len(update.members[0].site)
 
 
-def _scheduled(lowered: LoweredModel, scan: Scan, settings: Settings) -> Iterator[tuple[Update, slice]]:
+def _scheduled(lowered: LoweredModel, sweep: Sweep, settings: Settings) -> Iterator[tuple[Update, slice]]:
     """What `order` lists comes first, and the rest follows."""
-    done = dict.fromkeys(scan.updates(), 0)
+    done = dict.fromkeys(sweep.updates(), 0)
     by_name: dict[str, list[Update]] = defaultdict(list)
     for update in done:
-        for name in _names(update, scan.coordinates):
+        for name in _names(update, sweep.coordinates):
             by_name[name].append(update)
     graph = lowered.graph
-    rest = sorted(settings.names, key=lambda name: scan.place(graph[name]))
+    rest = sorted(settings.names, key=lambda name: sweep.place(graph[name]))
     for name, index in [
-        *((label.name, None) for label in scan.labels),
+        *((label.name, None) for label in sweep.labels),
         *settings.order,
         *((name, None) for name in rest),
     ]:
@@ -99,5 +100,9 @@ def _scheduled(lowered: LoweredModel, scan: Scan, settings: Settings) -> Iterato
 
 def make_plan(lowered: LoweredModel, settings: Settings) -> Plan:
     """The same model, data and settings give the same plan in every process."""
-    scan = Scan(lowered, settings)
-    return Plan(lowered, settings, scan.coordinates, tuple(_scheduled(lowered, scan, settings)))
+    sweep = Sweep(lowered, settings)
+    if settings.blocks == "auto":
+        automatic.choose(sweep)
+    else:
+        requested.follow(sweep, [[lowered.graph[name] for name in group] for group in settings.blocks or ()])
+    return Plan(lowered, settings, sweep.coordinates, tuple(_scheduled(lowered, sweep, settings)))

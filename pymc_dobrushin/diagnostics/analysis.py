@@ -75,8 +75,8 @@ class Analysis:
         if self._overlap:
             return (
                 f"the updates of {self._overlap} overlap or sum other sites out, so the sweep is not one "
-                "exact draw "
-                "of each site of a product space. Unless a constraint forces this, sample with blocks=None."
+                "exact draw of each site of a product space. Unless a constraint forces this, sample with "
+                "blocks=None."
             )
         if inexact := [v.name for update in plan.updates if not update.exact for v in update.variables]:
             return (

@@ -221,8 +221,7 @@ def _with_notes(bounds: xr.Dataset) -> xr.Dataset:
         )
         notes.append(
             f"The certified bound exceeds {LOOSE} MCSE in {len(loose)} of {len(labels)} rows. "
-            "The estimated one is "
-            f"{shown}; evidence='estimated' gives it for every row."
+            f"The estimated one is {shown}; evidence='estimated' gives it for every row."
         )
     if (on_trust := bounds["on_trust"].to_numpy()).any():
         notes.append(f"The Lipschitz constant of {listed(on_trust)} is your own word, and was not checked.")

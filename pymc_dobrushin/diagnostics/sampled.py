@@ -48,14 +48,10 @@ class Sampled:
         if (record := self._record) is None:
             return (
                 "the draws do not come from one SystematicGibbs step, or the trace has lost its "
-                "sample_stats. "
-                "Sample with step=SystematicGibbs()."
+                "sample_stats. Sample with step=SystematicGibbs()."
             )
         if self.model is None:
-            return (
-                "the model is not at hand. Pass model=, or store the bounds with add_bounds while you have "
-                "it."
-            )
+            return "the model is not at hand. Pass model=, or call add_bounds while you have it."
         plan = None if self._step is None else plan_for(self._given, self._step)
         lowered = plan.lowered if plan else LoweredModel(self.model)
         if lowered.fingerprint != record.model:

@@ -1,6 +1,6 @@
 """The factor graph: what the sampler and the diagnostics both read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +48,12 @@ class FactorGraph:
             reads = (node.data for node in walk([expr]) if node.op == "read")
             found += {s.term: None for s in reads if isinstance(s, Reduction) and s.term not in found}
         return found
+
+    def neighbours(self, variables: Sequence[Variable], constraints_only: bool = False) -> set[Variable]:
+        """The other variables that share a family with these."""
+        found = [f.expr.upstream for f in self.families if f.is_constraint or not constraints_only]
+        shared = set().union(*(sources for sources in found if not sources.isdisjoint(variables)))
+        return {variable for variable in self.variables if variable in shared and variable not in variables}
 
     def log_density(self, state: Mapping[Any, np.ndarray]) -> float:
         values = Values({variable: state[variable] for variable in self.variables})

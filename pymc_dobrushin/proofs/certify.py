@@ -90,8 +90,7 @@ def certify(scan: Scan, energy: Energy, metric: Metric) -> record.Constants:
 
 def has_bound_by_single_sites(graph: FactorGraph, variables: Sequence[Variable]) -> bool:
     """Whether, with each scalar its own site, any element of these variables has a certified bound."""
-    shared = (f.expr.upstream for f in graph.families if not f.expr.upstream.isdisjoint(variables))
-    if any(isinstance(source, Variable) and source.simplex for sources in shared for source in sources):
+    if any(variable.simplex for variable in graph.neighbours(variables).union(variables)):
         return False
     scan = Scan.of_scalars(layout := Scalars(graph))
     try:

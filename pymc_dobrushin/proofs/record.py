@@ -15,8 +15,7 @@ from pymc_dobrushin.theory.coefficients import Influence
 
 CONSTRAINED = (
     "the support is not a fixed interval but depends on other sites or has gaps, and the theory needs a "
-    "product "
-    "of supports. Reparameterise, for example by increments in place of ordered values"
+    "product of supports. Reparameterise, for example by increments in place of ordered values"
 )
 SIMPLEX = "no constants are known for simplex weights that depend on other sites. Rely on mcse_mean and r_hat"
 BLOCK = "a block of this kind has no known constants. Sample with blocks=None"
@@ -75,10 +74,8 @@ class Constants:
         ]
         return (
             f"the sites interact too strongly: the {self.evidence} spectral radius is "
-            f"{first.spectral_radius:.3g}, "
-            f"and must be below 1. It is driven by {listed(driving, first.label)}. "
-            "Block or reparameterise these, "
-            "or rely on mcse_mean and r_hat."
+            f"{first.spectral_radius:.3g}, and must be below 1. It is driven by "
+            f"{listed(driving, first.label)}. Block or reparameterise these, or rely on mcse_mean and r_hat."
         )
 
 
