@@ -1,5 +1,6 @@
 """Blocks and whitened directions draw from the right law, mix well, and keep certified bounds."""
 
+import networkx as nx
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -234,6 +235,15 @@ def test_skills_seen_through_their_differences_keep_moving():
     level = sampled(model, 1000)[0]["skill"].values.mean(2)
     assert_follows_cdf(level, stats.norm(1, 2 / 40**0.5).cdf)
     assert effective_size(level, "bulk") > 1500
+
+
+def test_a_soft_sum_constraint_does_not_hold_an_icar_field():
+    borders = nx.to_numpy_array(nx.grid_2d_graph(7, 7), dtype=int)
+    with pm.Model() as model:
+        pm.Poisson("y", pt.exp(1 + pm.ICAR("phi", borders) / 2), observed=np.arange(49) // 10)
+    posterior, updates = sampled(model, 1000)
+    assert updates == {"adaptive rejection, whitened"}
+    assert effective_size(posterior["phi"].values, "bulk").min() > 1000
 
 
 def test_an_indicator_is_not_held_by_its_coefficient():

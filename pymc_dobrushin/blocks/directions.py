@@ -72,9 +72,14 @@ def whiten(hessian: Hessian, state: geometry.State, dense: Sequence[Variable]) -
     others = [variable for variable in group.variables if variable not in dense]
     own_axes = sparse.eye_array(group.size, format="csc")[:, elements_of(group, others)]
     name = ", ".join(variable.name for variable in group.variables)
+    nearest = elements_of(group, [*dense, *others])
+    sites = replace(
+        free_variable(f"whitened({name})", group.size, group.variables[0].serial),
+        namer=lambda site: ("whitened " if site < len(elements) else "") + group.label(nearest[site]),
+    )
     return Whitening(
         originals=group.variables,
-        sites=free_variable(f"whitened({name})", group.size, group.variables[0].serial),
+        sites=sites,
         shift=np.concatenate([state[variable] for variable in group.variables]),
         matrix=sparse.csr_array(sparse.hstack([sparse.csr_array(directions), own_axes])),
         cuts=tuple(map(int, np.cumsum([0, len(elements), *(variable.size for variable in others)]))),

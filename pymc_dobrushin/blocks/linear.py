@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import LinAlgError
 
 from pymc_dobrushin.blocks import directions, geometry
@@ -22,6 +23,8 @@ from pymc_dobrushin.updates.update import DoesNotFit, Update
 SMALL_GROUP, MAX_WHITENED = 32, 1000
 # A joint draw pays only if single sites need at least this many sweeps.
 SLOW = 2.5
+# Drawing a site takes about as long as evaluating this many terms.
+SITE_COST = 100
 CERTIFIED = "single sites meet Dobrushin's condition, which the error bounds need"
 
 
@@ -108,6 +111,18 @@ def _worth_whitening(hessian: Hessian, state: geometry.State, dense: list[Variab
     return [variable for variable in dense if inflation[hessian.group.spans[variable]].max() > 1.5]
 
 
+def _pays_to_fill_in(hessian: Hessian, precision: sparse.csr_array, dense: Sequence[Variable]) -> bool:
+    """Whether the sparse variables are so slow that directions which reach every row are worth their cost."""
+    size = hessian.group.size
+    rest = np.setdiff1d(np.arange(size), directions.elements_of(hessian.group, dense))
+    if size > MAX_WHITENED or len(rest) < 2:
+        return False
+    now = SITE_COST * size + sum(matrix.nnz for _, _, matrix in hessian.slopes)
+    filled = size * (SITE_COST + sum(count for count, _, _ in hessian.slopes))
+    # The gain is capped, since the scale of such effects is usually slow too.
+    return min(geometry.slowness(precision[rest][:, rest]), 30) * now > 3 * filled
+
+
 def _keeps_single_sites(hessian: Hessian, state: geometry.State) -> str:
     if geometry.meets_theorem(hessian.precision(Values(state))):
         return "single sites barely interact: they meet the condition of Theorem 3.1"
@@ -142,8 +157,10 @@ def _choose(hessian: Hessian, states: Sequence[geometry.State], is_forced: bool)
     # Unless they are slow, sites with scales of their own gain nothing from fixed directions.
     is_futile = hessian.is_gaussian and weights is None and sweeps <= SLOW
     dense = dense if is_forced else [] if is_futile else _worth_whitening(hessian, state, dense)
-    others = [variable for variable in group.variables if variable not in dense]
     precision = hessian.precision(Values(state))
+    if _pays_to_fill_in(hessian, precision, dense):
+        dense = list(group.variables)
+    others = [variable for variable in group.variables if variable not in dense]
     candidates = directions.unseen_shifts(hessian, others).T if sweeps > SLOW and others else ()
     shifts = [d for d in candidates if d**2 @ precision.diagonal() > SLOW * d @ (precision @ d)]
     if not dense:

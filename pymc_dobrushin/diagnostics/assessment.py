@@ -101,7 +101,8 @@ class Assessment:
 
     @property
     def method(self) -> np.ndarray:
-        best = np.nan_to_num(self._widths, nan=np.inf).argmin(axis=0)
+        # Where rounding alone parts two results, the earlier is named.
+        best = (self._widths <= self.error_bound * (1 + 1e-9)).argmax(axis=0)
         return np.where(np.isnan(self.error_bound), "none", np.array(METHODS)[best])
 
     @property

@@ -16,12 +16,14 @@ class Variable(Source):
     """A free variable. Its elements, in C order, are sites.
 
     `simplex` marks a variable whose rows along the last axis sum to one. `transformed` marks one
-    that is held in the unconstrained space of a transform that has no rule of its own here.
+    that is held in the unconstrained space of a transform that has no rule of its own here. `namer`
+    names the elements of a variable that the model lacks.
     """
 
     shape: tuple[int, ...]
     simplex: bool = False
     transformed: bool = False
+    namer: Callable[[int], str] | None = None
 
     @property
     def discrete(self) -> bool:
@@ -32,6 +34,8 @@ class Variable(Source):
         return read(self, np.arange(self.size))
 
     def label(self, element: int) -> str:
+        if self.namer:
+            return self.namer(element)
         index = np.unravel_index(element, self.shape)
         return f"{self.name}[{', '.join(map(str, index))}]" if self.shape else self.name
 
