@@ -205,6 +205,14 @@ def test_separated_logistic_data_under_a_heavy_tail(prior, law, exact):
     assert_follows_cdf(law.cdf(draws), cdf)
 
 
+def test_a_heavy_tail_that_reaches_where_an_exponential_overflows():
+    def tilt(x, m):
+        return -m.exp(x) * m.log1p(m.exp(-x))
+
+    draws = draws_by("inversion", pm.StudentT, 6, potential=lambda x: tilt(x, pt))
+    assert_follows_cdf(draws, by_quadrature(lambda x: tilt(x, np) + stats.t.logpdf(x, 6), -200, 200))
+
+
 def test_integers_with_two_peaks():
     def weight(k, m=np):
         return m.logaddexp(-((k - 3) ** 2) / 4, -((k - 9000) ** 2) / 50)

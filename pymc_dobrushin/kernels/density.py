@@ -16,6 +16,8 @@ from pymc_dobrushin.kernels.common import failure, interior, row
 LINEAR, LOG, LOGIT = 0, 1, 2
 # This far below the top of a log density, what lies beyond cannot show in a float.
 NEGLIGIBLE = 100.0
+# A heavy tail may fall no further than this before an exponential overflows.
+_VANISHED = 27.0
 
 
 @inlined
@@ -43,7 +45,7 @@ def is_overflow(a: Any, site: int, good: float, bad: float, top: float) -> bool:
     for _ in range(30):
         middle = 0.5 * (good + bad)
         value = log_density(a, site, middle)
-        if value < top - NEGLIGIBLE:
+        if value < top - _VANISHED:
             return True
         good, bad = (good, middle) if is_wild(value, top) else (middle, bad)
     return False
