@@ -79,5 +79,5 @@ def recorded(model: pm.Model, names: list[str]) -> list[str]:
 def most_draws(model: pm.Model, names: list[str]) -> int:
     """A limit that keeps the trace small and its ESS quick to compute."""
     if not names:
-        return max(20, 10_000_000 // model.initial_point()["z"].size)
+        return max(20, 10_000_000 // model.initial_point()[model.rvs_to_values[model["z"]].name].size)
     return 100_000

@@ -116,10 +116,12 @@ def blocks(name: str) -> list:
 
     def speeds() -> list[float]:
         # Unthinned, so that the ESS of a Markov field's summaries shows how well it mixes.
-        samplers = (
+        samplers = [
             partial(run_gibbs, driver="sample", blocks=each, thin_fields=False) for each in ("auto", None)
-        )
-        return [measure(sampler, CASES[name], 1.5).ess_per_second for sampler in samplers]
+        ]
+        # The better of two runs, since the first also pays for fresh memory.
+        runs = [[measure(sampler, CASES[name], 1.5).ess_per_second for sampler in samplers] for _ in range(2)]
+        return np.max(runs, axis=0)
 
     auto, single = isolated(speeds, CAP)
     return [auto, single, auto / single, verdict(auto >= 0.8 * single)]

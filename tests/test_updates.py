@@ -116,7 +116,7 @@ def test_continuous_law(update, law, arguments, keywords, expected):
     ),
     *(
         (ARS, pm.Poisson, (mu,), {"initval": np.full(SITES, 3)}, stats.poisson(mu))
-        for mu in (0.01, 4, 11, 14.9, 300, 1e6)
+        for mu in (0.01, 4, 11, 14.9, 300, 1e6, 1e10)
     ),
     (ARS, pm.Binomial, (10**6, 0.999), {}, stats.binom(10**6, 0.999)),
     (ARS, pm.Binomial, (40, 0.3), {}, stats.binom(40, 0.3)),

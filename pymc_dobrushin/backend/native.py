@@ -20,6 +20,8 @@ OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
 
 helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
 inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+# Numba optimises a function's callees again with it, so a thin wrapper is merged into its caller first.
+merged = numba.njit(inline="always", **OPTIONS)
 
 _INT, _FLOAT = ir.IntType(64), ir.DoubleType()
 

@@ -118,9 +118,9 @@ class Program:
 
 
 def _aligned_zeros(size: int) -> np.ndarray:
-    """A vector load that straddles two cache lines costs twice as much."""
-    memory = np.zeros(size + 7)
-    return memory[-memory.ctypes.data % 64 // 8 :][:size]
+    """On cache lines of its own: a load across two costs double, and one shared with a thread far more."""
+    memory = np.zeros(size + 32)
+    return memory[-memory.ctypes.data % 128 // 8 :][:size]
 
 
 class Machine:

@@ -9,7 +9,7 @@ points; 8 its results, then first and second derivatives, each 9 apart; 10 the s
 from typing import Any
 
 from pymc_dobrushin.backend.maths import INF, NAN, exp, log, sigmoid
-from pymc_dobrushin.backend.native import as_float, floats, helper, inlined, invoke, scratch
+from pymc_dobrushin.backend.native import as_float, floats, helper, inlined, invoke, merged, scratch
 from pymc_dobrushin.backend.random import key_of, restart
 from pymc_dobrushin.kernels.common import failure, interior, row
 
@@ -70,7 +70,7 @@ def _from_line(a: Any, t: float) -> float:
 def over_sites(draw: Any, is_continuous: bool = True) -> Any:
     """The kernel for `draw(a, site, stream, lower, upper, start)`, which returns a flaw and a draw."""
 
-    @inlined
+    @merged
     def kernel(a: Any, lo: int, hi: int) -> int:
         key, stream = key_of(a[1], a[2]), scratch(2)
         for site in range(lo, hi):

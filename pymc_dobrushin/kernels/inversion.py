@@ -8,15 +8,15 @@ Even then the conditional law is kept. The table does not depend on the site's p
 draw is a Gibbs update within the set where the envelope holds, and a value outside that set stays
 put. A local move follows, which joins the two sets.
 
-Arguments: 13 working memory for three arrays of `KNOTS` floats; 15 a table of places where a peak
-may be, with as many rows as 16 says.
+Arguments: 13 working memory for three arrays of `KNOTS` floats; 14 a table of places where a peak
+may be, with as many rows as 15 says.
 """
 
 import math
 from typing import Any
 
 from pymc_dobrushin.backend.maths import INF, exp, maximum, minimum
-from pymc_dobrushin.backend.native import floats, helper, inlined, invoke, shifted
+from pymc_dobrushin.backend.native import floats, helper, inlined, invoke, merged, shifted
 from pymc_dobrushin.backend.random import exponential, uniform
 from pymc_dobrushin.kernels.common import HUGE, IMPOSSIBLE, IMPROPER, UNDEFINED, UNRESOLVED
 from pymc_dobrushin.kernels.density import (
@@ -84,8 +84,8 @@ def _ceiling(x: Any, f: Any, n: int, i: int, whole: bool) -> float:
 @inlined
 def _first_points(a: Any, site: int, lower: float, upper: float, centre: float, whole: bool) -> int:
     points, count = floats(a[7]), 0
-    for k in range(a[16]):
-        place = to_line(a, floats(a[15])[k * a[4] + site])
+    for k in range(a[15]):
+        place = to_line(a, floats(a[14])[k * a[4] + site])
         points[count] = place + 0.5 * whole
         count += abs(place) < 1e15
     for k in range(5):
@@ -195,7 +195,7 @@ def _from_table(
     return failed(UNRESOLVED)
 
 
-@helper
+@merged
 def invert(
     a: Any, site: int, stream: Any, lower: float, upper: float, start: float, whole: bool
 ) -> tuple[int, float]:
@@ -213,7 +213,7 @@ def invert(
     return 0, other if lower <= other <= upper and log_density(a, site, other) > level else t
 
 
-@helper
+@merged
 def _draw(a: Any, site: int, stream: Any, lower: float, upper: float, start: float) -> tuple[int, float]:
     return invert(a, site, stream, lower, upper, start, start != start)
 

@@ -187,21 +187,12 @@ def _landmarks(site: Conditional) -> list[Column]:
     return found[:MAX_LANDMARKS]
 
 
-def _by_table(
-    site: Conditional, name: str, kernel: str, scale: Scale, capacity: int, is_concave: bool
-) -> Update:
-    found, columns = density(site, scale, capacity), _landmarks(site) if name == "inversion" else []
+def _by_table(site: Conditional, kernel: str, scale: Scale) -> Update:
+    found, columns = density(site, scale, KNOTS), _landmarks(site)
     table = site.table(len(columns))
     if columns:
         found = replace(found, stages=found.stages + tabulate(site.focus, site.classes, table, columns))
-    lowest: Source | int = 0
-    if is_concave:
-        with suppress(DoesNotFit):
-            lowest, stages = enumeration.from_the_lowest_values(site)
-            found = replace(found, stages=found.stages + stages)
-    return _update(
-        site, name, kernel, scale, found, workspace(3 * KNOTS), is_concave, table, len(columns), lowest
-    )
+    return _update(site, "inversion", kernel, scale, found, workspace(3 * KNOTS), table, len(columns))
 
 
 def inversion(site: Conditional, always: bool = False) -> Update:
@@ -211,7 +202,7 @@ def inversion(site: Conditional, always: bool = False) -> Update:
         )
     if not always and any(e.expr.op == "call" for e in site.residual):
         raise DoesNotFit("PyTensor evaluates its density")
-    return _by_table(site, "inversion", "inversion.draw_by_inversion", scales(site)[-1], KNOTS, False)
+    return _by_table(site, "inversion.draw_by_inversion", scales(site)[-1])
 
 
 def slice_sampling(site: Conditional) -> Update:
@@ -243,10 +234,19 @@ def is_concave_on_integers(site: Conditional) -> bool:
     return bool(is_defined and (running - (running - weight[order])[first] <= 1e-9).all())
 
 
+def _count(site: Conditional, scale: Scale) -> Update:
+    found = density(site, scale, 1)
+    lowest: Source | int = 0
+    with suppress(DoesNotFit):
+        lowest, stages = enumeration.from_the_lowest_values(site)
+        found = replace(found, stages=found.stages + stages)
+    return _update(site, "adaptive rejection", "counts.draw_count", scale, found, lowest)
+
+
 def integer(site: Conditional) -> Update:
-    is_concave = not site.vetoes and is_concave_on_integers(site)
-    count = site.x.hi - site.x.lo + 1
-    capacity = int(count) if KNOTS < count <= MAX_ENUMERATED and not is_concave else KNOTS
-    scale = Scale(LINEAR, site.x)
-    name = "adaptive rejection" if is_concave else "enumeration" if count <= capacity else "inversion"
-    return _by_table(site, name, "integer.draw_integer", scale, capacity, is_concave)
+    scale, count = Scale(LINEAR, site.x), site.x.hi - site.x.lo + 1
+    if not site.vetoes and is_concave_on_integers(site):
+        return _count(site, scale)
+    if count <= MAX_ENUMERATED:
+        return _update(site, "enumeration", "integer.draw_listed", scale, density(site, scale, int(count)))
+    return _by_table(site, "integer.draw_integer", scale)

@@ -25,8 +25,8 @@ from pymc_dobrushin.graph.expr import (
 )
 from pymc_dobrushin.graph.focus import Edges
 from pymc_dobrushin.graph.nodes import SITE, Source, walk
+from pymc_dobrushin.kernels.counts import WINDOW
 from pymc_dobrushin.kernels.finite import TILE
-from pymc_dobrushin.kernels.integer import WINDOW
 from pymc_dobrushin.updates.conditional import Conditional
 from pymc_dobrushin.updates.tables import Column, over_edges, tabulate
 from pymc_dobrushin.updates.update import DoesNotFit, Update
@@ -183,7 +183,7 @@ def from_the_lowest_values(site: Conditional) -> tuple[Source, list[Stage]]:
     column = _precomputed(step, site.size, terms)
     table, stride = site.table(WINDOW + 1), site.size + 1
     stages = tabulate(site.focus, site.classes, table, [column], Alternatives(0, WINDOW, stride))
-    stages.append(Stage.between(library("integer.weigh_tails", 0, 0, table, stride), site.classes))
+    stages.append(Stage.between(library("counts.weigh_tails", 0, 0, table, stride), site.classes))
     return table, [*stages, _draw(site, table, 0, WINDOW + 1)]
 
 
