@@ -1,4 +1,4 @@
-"""Measure one of the package's other speed and size targets. Each takes about two minutes at most."""
+"""Measure one of the package's other speed and size targets. Each takes a few minutes at most."""
 
 import argparse
 import tempfile
@@ -228,7 +228,7 @@ TARGETS = {
     "first-draw": (
         first_draw,
         "PyMC cold (s), warm, pm.sample cold (s), warm, Target, sample cold (s), warm, Target",
-        ["hierarchical", "nmixture"],
+        WORKLOADS.keys() - {"ising512"},
         CASES,
     ),
     "spins": (spin_variables, "By hand (us), spins (us), Ratio, Target", LATTICES, LATTICES),

@@ -4,6 +4,7 @@ An entry is a folder: the source, Numba's own cache files, and a seal that hashe
 is written last, so an entry that was cut short or damaged is seen to be so and is built again.
 """
 
+import gc
 import hashlib
 import logging
 import os
@@ -11,7 +12,8 @@ import re
 import shutil
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -118,9 +120,22 @@ def _load(source: str) -> Any:
         return _compile(source, name, None)
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Numba's many small objects set off full collections, each of which walks all of PyMC."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def address_of(source: str) -> int:
     """The address of the compiled `kernel` that the source defines."""
     with _loading:
         if source not in _loaded:
-            _loaded[source] = _load(source)
+            with _without_collections():
+                _loaded[source] = _load(source)
         return _loaded[source].address

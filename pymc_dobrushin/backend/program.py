@@ -11,6 +11,7 @@ import numpy as np
 from pymc_dobrushin.backend import cache
 from pymc_dobrushin.graph.nodes import Source
 
+_PAGE = 512  # floats
 _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
@@ -117,18 +118,13 @@ class Program:
         return cls(tuple(numbers), np.concatenate(blocks), tuple(p for p in phases if p[0] < p[-1]))
 
 
-def _aligned_zeros(size: int) -> np.ndarray:
-    """On cache lines of its own: a load across two costs double, and one shared with a thread far more."""
-    memory = np.zeros(size + 32)
-    return memory[-memory.ctypes.data % 128 // 8 :][:size]
-
-
 class Machine:
     """One chain's memory, and the argument tables that point into it. A thread's shares that of `parent`."""
 
     def __init__(self, parent: "Machine | None" = None) -> None:
         self._parent = parent
         self._memory: dict[Source, np.ndarray] = {}
+        self._spare = np.zeros(0)
         self._tables: dict[Call, np.ndarray] = {}
         self._alive: list[Any] = []
         self.exception: BaseException | None = None
@@ -137,8 +133,16 @@ class Machine:
         if self._parent and not isinstance(source, _Workspace):
             return self._parent[source]
         if source not in self._memory:
-            self._memory[source] = _aligned_zeros(source.size)
+            self._memory[source] = self._allocate(source.size)
         return self._memory[source]
+
+    def _allocate(self, size: int) -> np.ndarray:
+        """Aligned to a cache line, in pages that no other thread writes: prefetching would fight over them."""
+        if len(self._spare) < size:
+            block = np.zeros(max(size, 64 * _PAGE) + 3 * _PAGE)
+            self._spare = block[_PAGE + -block.ctypes.data % 64 // 8 : -_PAGE]
+        memory, self._spare = self._spare[:size], self._spare[size + -size % 8 :]
+        return memory
 
     @property
     def clock(self) -> np.ndarray:

@@ -50,14 +50,16 @@ def _up_and_down(a: Any, n: int, count: int, work: Any) -> int:
                 own[j * stride + parent] *= message
     chosen = 0
     for i in range(n):
-        parent, total = parents[i], 0.0
+        parent, given = parents[i], chosen
         if parent != i - 1:
-            chosen = int(draws[parent]) if parent >= 0 else 0
-        pair = shifted(pairs, table_of[i] + chosen * count * tables)
-        for k in range(count):
-            total += own[k * stride + i] * select(parent >= 0, pair[k * tables], 1.0)
-            work[k] = total
-        chosen = _pick(work, count, draws[i])
+            given = int(draws[parent]) if parent >= 0 else 0
+        # With few values, picking for each of the parent's is quicker than waiting to learn it.
+        for j in range(count) if count <= 3 else range(given, given + 1):
+            pair, total = shifted(pairs, table_of[i] + j * count * tables), 0.0
+            for k in range(count):
+                total += own[k * stride + i] * select(parent >= 0, pair[k * tables], 1.0)
+                work[k] = total
+            chosen = select(j == given, _pick(work, count, draws[i]), chosen)
         draws[i] = chosen
     return 0
 
