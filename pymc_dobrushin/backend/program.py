@@ -137,7 +137,7 @@ class Machine:
         return self._memory[source]
 
     def _allocate(self, size: int) -> np.ndarray:
-        """Aligned to a cache line, in pages that no other thread writes: prefetching would fight over them."""
+        """Aligned to a cache line, in pages that no other thread writes: prefetchers fight over those."""
         if len(self._spare) < size:
             block = np.zeros(max(size, 64 * _PAGE) + 3 * _PAGE)
             self._spare = block[_PAGE + -block.ctypes.data % 64 // 8 : -_PAGE]

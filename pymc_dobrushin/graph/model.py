@@ -31,7 +31,7 @@ from pymc_dobrushin.graph.tensors import Tensor
 
 def initial_point(model: Any, seed: int = 0, initvals: Any = None) -> dict[str, np.ndarray]:
     """PyMC's initial point, interpreted rather than compiled because it is evaluated once."""
-    with pytensor.config.change_flags(mode="FAST_COMPILE"), np.errstate(all="ignore"):
+    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""), np.errstate(all="ignore"):
         return make_initial_point_fn(model=model, overrides=initvals, return_transformed=True)(seed)
 
 
