@@ -115,3 +115,17 @@ def test_format_one_stays_readable():
 def test_a_later_format_is_refused():
     with pytest.raises(ValueError, match="Upgrade"):
         trace.read_run(documented_trace(2))
+
+
+def test_a_state_is_not_read_along_other_whitened_directions():
+    """The directions come from a pilot run, which starts at the model's initial point."""
+    x, rng = np.linspace(9, 11, 30), np.random.default_rng(0)
+    with pm.Model() as model:
+        fit, nu = pm.Normal("a", 0, 50) + pm.Normal("b", 0, 50) * x, pm.Gamma("nu", 2, 0.5)
+        pm.StudentT("y", nu, mu=fit, observed=x + rng.standard_t(2, 30))
+    idata = run(dob.sample, model)
+    assert_same(dob.sample(50, resume=idata, model=model, progressbar=False), run(dob.sample, model, 100))
+    model.set_initval(nu, 300.0)
+    model.set_initval(model["a"], 40.0)
+    with pytest.raises(ValueError, match="other settings"):
+        dob.sample(resume=idata, model=model)
