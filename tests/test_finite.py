@@ -157,11 +157,11 @@ def test_the_samplers_sweeps_follow_the_matrix(build, options):
         build()
         step = dob.SystematicGibbs(**options)
         chain = FiniteChain(step=step)
-        trace = dob.sample(60_000, tune=0, chains=1, step=step, random_seed=1, progressbar=False).posterior
-    flat = np.hstack([trace[rv.name].values.reshape(60_000, -1) for rv in model.free_RVs])
+        trace = dob.sample(600_000, tune=0, chains=1, step=step, random_seed=1, progressbar=False).posterior
+    flat = np.hstack([trace[rv.name].values.reshape(600_000, -1) for rv in model.free_RVs])
     row_of = {tuple(state): row for row, state in enumerate(chain.states.tolist())}
     path = np.array([row_of[tuple(state)] for state in flat.tolist()])
-    # By the Markov property, the successors of one state are independent draws.
+    # By the Markov property, the successors of one state are independent draws. The rarest occurs 40 times.
     for row in np.argsort(-chain.stationary)[:12]:
         assert_follows_pmf(path[1:][path[:-1] == row], chain.transition_matrix[row].__getitem__)
 

@@ -11,6 +11,7 @@ import xarray as xr
 
 import pymc_dobrushin as dob
 from pymc_dobrushin import SystematicGibbs, trace
+from pymc_dobrushin.blocks import pilot
 from pymc_dobrushin.settings import Settings
 from tests.small_models import Y, assert_same, mixed, normal_means, run
 
@@ -117,15 +118,14 @@ def test_a_later_format_is_refused():
         trace.read_run(documented_trace(2))
 
 
-def test_a_state_is_not_read_along_other_whitened_directions():
-    """The directions come from a pilot run, which starts at the model's initial point."""
+def test_a_state_is_not_read_along_other_whitened_directions(monkeypatch):
+    """The directions come from a pilot run, which another release or processor may change."""
     x, rng = np.linspace(9, 11, 30), np.random.default_rng(0)
     with pm.Model() as model:
         fit, nu = pm.Normal("a", 0, 50) + pm.Normal("b", 0, 50) * x, pm.Gamma("nu", 2, 0.5)
         pm.StudentT("y", nu, mu=fit, observed=x + rng.standard_t(2, 30))
     idata = run(dob.sample, model)
     assert_same(dob.sample(50, resume=idata, model=model, progressbar=False), run(dob.sample, model, 100))
-    model.set_initval(nu, 300.0)
-    model.set_initval(model["a"], 40.0)
+    monkeypatch.setattr(pilot, "SWEEPS", 5)
     with pytest.raises(ValueError, match="other settings"):
         dob.sample(resume=idata, model=model)
