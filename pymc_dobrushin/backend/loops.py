@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from pymc_dobrushin.backend.emit import COMBINE, Code, Emitter, Scope, Writer
-from pymc_dobrushin.backend.program import Call, Machine, Stage
+from pymc_dobrushin.backend.program import Call, Machine, Stage, library
 from pymc_dobrushin.graph import rows
 from pymc_dobrushin.graph.expr import Expr, const, positions
 from pymc_dobrushin.graph.functions import REDUCTIONS
@@ -88,6 +88,25 @@ def _segment_starts(exprs: list[Expr], site: np.ndarray, classes: np.ndarray) ->
     return np.flatnonzero(is_start) if steps and len(site) >= 2 * is_start.sum() else None
 
 
+def _alternate_copy(store: Store, target: Expr, site: np.ndarray, classes: np.ndarray) -> Stage | None:
+    """A copy to every second element, as to one colour of a lattice. LLVM would store them one by one."""
+    value = store.value
+    if store.how != "set" or value.op != "read" or value.data is store.source:
+        return None
+    if not (target.is_const and value.args[0].is_const and len(site)):
+        return None
+    to, origin = (rows.column(index, len(site)).astype(np.int64) for index in (target, value.args[0]))
+    is_start = np.concatenate([[True], (np.diff(to) != 2) | (np.diff(origin) != 1), [True]])
+    is_start[np.searchsorted(site, classes)] = True
+    starts = np.flatnonzero(is_start)
+    first = starts[:-1]
+    if len(site) < 2 * len(starts):
+        return None
+    runs = np.column_stack([store.offset + to[first], origin[first], np.diff(starts)])
+    call = library("driver.copy_to_alternate", store.source, value.data, runs)
+    return Stage.between(call, np.searchsorted(site[first], classes))
+
+
 def row_loop(
     stores: Sequence[Store],
     target: Expr,
@@ -100,6 +119,8 @@ def row_loop(
         order = np.argsort(site, kind="stable")
         stores = [Store(s.source, s.offset, rows.take(s.value, order), s.how) for s in stores]
         target, site = rows.take(target, order), site[order]
+    if len(stores) == 1 and not alternatives and (copy := _alternate_copy(stores[0], target, site, classes)):
+        return copy
     writer = Writer()
     scope, symbols = writer.top, {}
     offsets = [writer.argument(int(store.offset)) for store in stores]

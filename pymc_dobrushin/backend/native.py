@@ -84,6 +84,24 @@ def select(_: Any, test: Any, yes: Any, no: Any) -> Any:
     return kind(types.boolean, kind, kind), lambda context, builder, signature, args: builder.select(*args)
 
 
+@intrinsic
+def spread_four(_: Any, places: Any, values: Any) -> Any:
+    """Store four values at every second place. The mask leaves the places between, and after, untouched."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = ir.Constant(ir.VectorType(ir.IntType(32), 8), [0, 0, 1, 1, 2, 2, 3, 3])
+        mask = ir.Constant(ir.VectorType(ir.IntType(1), 8), [1, 0] * 4)
+        four = builder.load(builder.bitcast(args[1], ir.VectorType(_FLOAT, 4).as_pointer()), align=8)
+        operands = [builder.shuffle_vector(four, four, lanes), args[0], ir.IntType(32)(8), mask]
+        kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.masked.store.v8f64.p0"), operands
+        )
+        return context.get_dummy_value()
+
+    return types.none(places, values), build
+
+
 @intrinsic(prefer_literal=True)
 def scratch(_: Any, size: Any) -> Any:
     """A constant number of floats on the stack."""

@@ -1,8 +1,8 @@
-"""The loops that run a program."""
+"""The loops that run a program, and that copy its results."""
 
 from typing import Any
 
-from pymc_dobrushin.backend.native import floats, inlined, invoke, longs
+from pymc_dobrushin.backend.native import floats, inlined, invoke, longs, shifted, spread_four
 
 
 @inlined
@@ -53,4 +53,20 @@ def record(a: Any, lo: int, hi: int) -> int:
     else:
         for i in range(lo, hi):
             as_floats[start + i] = values[i]
+    return 0
+
+
+@inlined
+def copy_to_alternate(a: Any, lo: int, hi: int) -> int:
+    """Copy runs of argument 2 to every second element of argument 1.
+
+    Argument 3 has a row for each run: its start in the first, its start in the second, and its length.
+    """
+    for k in range(lo, hi):
+        run = shifted(longs(a[3]), 3 * k)
+        places, values, length = shifted(floats(a[1]), run[0]), shifted(floats(a[2]), run[1]), run[2]
+        for four in range(length >> 2):
+            spread_four(shifted(places, 8 * four), shifted(values, 4 * four))
+        for i in range(length & ~3, length):
+            places[2 * i] = values[i]
     return 0
