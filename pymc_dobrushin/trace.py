@@ -28,8 +28,8 @@ def plan_digest(plan: Plan) -> str:
     for update, classes in plan.schedule:
         parts += [update.name, classes]
         parts += [part for m in update.members for part in (m.variable.name, m.elements, m.site)]
-    # A stored state means nothing along other directions. Rounding alone must not count as a change.
-    parts += [f"{abs(w.matrix).sum() + abs(w.shift).sum():.6g}" for w in plan.coordinates.whitenings]
+    # A stored state means nothing along other directions.
+    parts += [whitening.signature for whitening in plan.coordinates.whitenings]
     return digest(*parts)
 
 

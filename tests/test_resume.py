@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
+from scipy import linalg
 
 import pymc_dobrushin as dob
 from pymc_dobrushin import SystematicGibbs, trace
@@ -127,5 +128,19 @@ def test_a_state_is_not_read_along_other_whitened_directions(monkeypatch):
     idata = run(dob.sample, model)
     assert_same(dob.sample(50, resume=idata, model=model, progressbar=False), run(dob.sample, model, 100))
     monkeypatch.setattr(pilot, "SWEEPS", 5)
+    with pytest.raises(ValueError, match="other settings"):
+        dob.sample(resume=idata, model=model)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-6])
+@pytest.mark.parametrize("signs", [[-1, -1], [1, -1], [-1, 1]])
+def test_a_state_is_not_read_along_reversed_directions(monkeypatch, signs, unit):
+    """Another LAPACK may return eigenvectors with other signs."""
+    x, rng = np.linspace(9, 11, 30), np.random.default_rng(0)
+    with pm.Model() as model:
+        fit = pm.Normal("a", 0, 50) + pm.Normal("b", 0, 50 * unit) * (x / unit)
+        pm.Normal("y", fit, pm.HalfNormal("sigma"), observed=rng.normal(x))
+    idata, eigh = run(dob.sample, model), linalg.eigh
+    monkeypatch.setattr(linalg, "eigh", lambda matrix: (eigh(matrix)[0], eigh(matrix)[1] * signs))
     with pytest.raises(ValueError, match="other settings"):
         dob.sample(resume=idata, model=model)

@@ -66,6 +66,13 @@ class Whitening:
     def group(self) -> Group:
         return Group(self.originals)
 
+    @property
+    def signature(self) -> str:
+        """Changes if the map is moved or stretched, or a direction reversed, but not with rounding."""
+        size, probe = abs(self.matrix), np.sqrt(np.arange(len(self.shift)) + 2)
+        leanings = (probe @ self.matrix) / (probe @ size)
+        return f"{size.sum() + abs(self.shift).sum():.6g} {leanings @ probe:.4f}"
+
     def span(self, variable: Variable) -> slice:
         return self.group.spans[variable]
 
