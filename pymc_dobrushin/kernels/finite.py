@@ -11,7 +11,7 @@ import numpy as np
 from pymc_dobrushin.backend.maths import INF, ROUGH_ERROR, exp, maximum, minimum, rough_exp
 from pymc_dobrushin.backend.native import address, floats, helper, inlined, scratch, select, shifted, singles
 from pymc_dobrushin.backend.random import key_of, refined_uniform, rough_uniforms
-from pymc_dobrushin.kernels.common import IMPOSSIBLE, UNDEFINED, failure, row
+from pymc_dobrushin.kernels.common import IMPOSSIBLE, UNDEFINED, accumulate, failure, pick, row
 
 TILE = 256
 _ZERO, _ONE, _ERROR = np.array([0, 1, ROUGH_ERROR], np.float32)
@@ -44,21 +44,10 @@ def draw_binary(a: Any, lo: int, hi: int) -> int:
 def _one_by_one(a: Any, lo: int, hi: int) -> int:
     key, stride, count, totals = key_of(a[1], a[2]), a[4], a[7], floats(a[8])
     for s in range(lo, hi):
-        weight, top, total, chosen = shifted(floats(a[3]), s), -INF, 0.0, a[6]
-        for k in range(count):
-            totals[k] = weight[k * stride]
-            top = maximum(totals[k], top)
-        for k in range(count):
-            totals[k] = exp(totals[k] - top)
-        for k in range(count):
-            total += totals[k]
-            totals[k] = total
-        if total != total:
+        top = accumulate(shifted(floats(a[3]), s), stride, count, totals)
+        if totals[count - 1] != totals[count - 1]:
             return failure(IMPOSSIBLE if top == -INF else UNDEFINED, s)
-        total *= refined_uniform(key, s)
-        for k in range(count - 1):
-            chosen += totals[k] < total
-        floats(a[5])[s] = chosen
+        floats(a[5])[s] = a[6] + pick(totals, count, refined_uniform(key, s))
     return 0
 
 

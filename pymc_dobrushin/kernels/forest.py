@@ -11,19 +11,10 @@ from typing import Any
 from pymc_dobrushin.backend.maths import INF, exp, log, maximum, minimum
 from pymc_dobrushin.backend.native import floats, helper, inlined, ints, scratch, select, shifted
 from pymc_dobrushin.backend.random import key_of, uniform_at
-from pymc_dobrushin.kernels.common import IMPOSSIBLE, UNDEFINED, failure, row
+from pymc_dobrushin.kernels.common import IMPOSSIBLE, UNDEFINED, failure, pick, row
 
 # With pair weights within this many nats of each other, no message can underflow and still matter.
 _SAFE_RANGE = 130.0
-
-
-@inlined
-def _pick(weights: Any, count: int, u: float) -> int:
-    """`weights` are running totals."""
-    threshold, k = u * weights[count - 1], 0
-    for j in range(count - 1):
-        k += weights[j] < threshold
-    return k
 
 
 @inlined
@@ -59,7 +50,7 @@ def _up_and_down(a: Any, n: int, count: int, work: Any) -> int:
             for k in range(count):
                 total += own[k * stride + i] * select(parent >= 0, pair[k * tables], 1.0)
                 work[k] = total
-            chosen = select(j == given, _pick(work, count, draws[i]), chosen)
+            chosen = select(j == given, pick(work, count, draws[i]), chosen)
         draws[i] = chosen
     return 0
 
@@ -123,7 +114,7 @@ def _by_logarithms(a: Any, n: int) -> int:
         mass = _given_parent(a, i, int(draws[parents[i]]) if parents[i] >= 0 else -1)
         if not abs(mass) < INF:
             return failure(IMPOSSIBLE if mass == -INF else UNDEFINED, i)
-        draws[i] = _pick(floats(a[12]), count, uniform_at(key, i))
+        draws[i] = pick(floats(a[12]), count, uniform_at(key, i))
     return 0
 
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from pymc_dobrushin.backend.maths import INF, exp, maximum
+from pymc_dobrushin.backend.maths import INF
 from pymc_dobrushin.backend.native import floats, helper, invoke, merged
 from pymc_dobrushin.backend.random import uniform
-from pymc_dobrushin.kernels.common import IMPOSSIBLE, UNDEFINED
+from pymc_dobrushin.kernels.common import IMPOSSIBLE, UNDEFINED, accumulate, pick
 from pymc_dobrushin.kernels.density import failed, over_sites
 from pymc_dobrushin.kernels.inversion import invert
 
@@ -16,19 +16,10 @@ def _listed(a: Any, site: int, stream: Any, lower: float, upper: float, start: f
     for k in range(count):
         points[k] = lower + k
     invoke(a[6], site, count)
-    top, total = -INF, 0.0
-    for k in range(count):
-        top = maximum(f[k], top)
-    for k in range(count):
-        points[k] = exp(f[k] - top)
-    for k in range(count):
-        total += points[k]
-    if total != total:
+    top = accumulate(f, 1, count, points)
+    if points[count - 1] != points[count - 1]:
         return failed(IMPOSSIBLE if top == -INF and f[0] == top else UNDEFINED)
-    pick, k = total * uniform(stream), 0
-    while k < count - 1 and pick > points[k]:
-        pick, k = pick - points[k], k + 1
-    return 0, lower + k
+    return 0, lower + pick(points, count, uniform(stream))
 
 
 @merged
