@@ -81,6 +81,11 @@ LOG_CONCAVE = {
     "ordered probit": lambda eta: pm.OrderedProbit(
         "y", eta, cutpoints(), pm.HalfNormal("s"), observed=COUNTS
     ),
+    "ratio of strengths": lambda eta: pm.Bernoulli(
+        "y", pt.exp(eta) / (pt.exp(eta) + 2 * pt.exp(pm.Normal("rival"))), observed=COUNTS > 1
+    ),
+    "odds": lambda eta: pm.Binomial("y", 3, pt.exp(eta) / (1 + pt.exp(eta)), observed=COUNTS),
+    "logistic by hand": lambda eta: pm.Bernoulli("y", 1 / (1 + pt.exp(-eta)), observed=COUNTS > 1),
     "probit": lambda eta: pm.Bernoulli("y", pm.math.invprobit(eta), observed=COUNTS > 1),
     "tobit": lambda eta: pm.Censored(
         "y", pm.Normal.dist(eta, pm.HalfNormal("s")), 0, 1, observed=X.clip(0, 1)

@@ -1,4 +1,4 @@
-"""PyMC's piecewise formulas, read back as the smooth functions that they compute.
+"""Piecewise and spelled-out formulas, read back as the smooth functions that they compute.
 
 The pieces keep floats accurate, but they hide concavity, and a kernel would evaluate them all.
 """
@@ -82,6 +82,18 @@ def multiply(*factors: Expr) -> Expr:
                 hinges = (call("max", u * s, 0) * substitute(rest, {sign: const(s)}) for s in (1, -1))
                 return scale * side * total(hinges)
     return result
+
+
+def _is_exponential(expr: Expr) -> bool:
+    scale, term = coefficient_of(expr)
+    return 0 < scale.lo <= scale.hi < np.inf and (term is ONE or term.op == "exp")
+
+
+def divide(a: Expr, b: Expr) -> Expr:
+    """`exp(u) / (exp(u) + exp(v))` is a sigmoid, which is known to be a probability and log-concave."""
+    if not b.is_const and _is_exponential(a) and _is_exponential(rest := b - a):
+        return call("sigmoid", call("log", a) - call("log", rest))
+    return call("divide", a, b)
 
 
 def subtract(a: Expr, b: Expr) -> Expr:

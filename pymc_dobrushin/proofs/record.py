@@ -14,8 +14,8 @@ from pymc_dobrushin.theory import inequalities
 from pymc_dobrushin.theory.coefficients import Influence
 
 CONSTRAINED = (
-    "the support is not a fixed interval but depends on other sites or has gaps, and the theory needs a "
-    "product of supports. Reparameterise, for example by increments in place of ordered values"
+    "the support is not a fixed interval as far as can be proved: it may depend on other sites or have gaps. "
+    "Reparameterise, for example by increments in place of ordered values, or `logit_p` in place of `p`"
 )
 SIMPLEX = "no constants are known for simplex weights that depend on other sites. Rely on mcse_mean and r_hat"
 BLOCK = "a block of this kind has no known constants. Sample with blocks=None"
