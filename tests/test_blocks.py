@@ -348,3 +348,14 @@ def test_auto_agrees_with_single_sites_on_random_models(seed):
         first, second = ranks.reshape(2, 2, 4000, -1)
         error = second.std((0, 1)) / np.sqrt(effective_size(second))
         assert_means(first, second.mean((0, 1)), error)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_auto_follows_the_prior_of_an_explosive_autoregression():
+    # Single sites do not mix here, so they are no reference. No data bear on v1 or v2, so forward draws are.
+    model, size = random_model(22), 100_000
+    posterior, _ = sampled(model, 100_000)
+    for name in ("v1", "v2"):
+        forward = np.sort(pm.draw(model[name], size, random_seed=0), axis=0)
+        levels = [np.searchsorted(column, posterior[name][..., i]) for i, column in enumerate(forward.T)]
+        assert_means(np.stack(levels, -1) / size, 0.5, np.sqrt(1 / (12 * size)))
